@@ -56,12 +56,12 @@ def test_a_cold_first_call_does_not_count_as_settling(monkeypatch):
     assert energy_per_call_j(result) == pytest.approx(1.0, rel=0.005)
 
 
-@pytest.mark.parametrize("fps", [3, 7, 24, 30])
+@pytest.mark.parametrize("fps", [3, 7, 12, 24, 30])
 def test_paced_frames_are_not_biased_by_slow_ticks(monkeypatch, fps):
-    machine = FakeMachine(monkeypatch, idle_w=70)
+    machine = FakeMachine(monkeypatch, idle_w=30)
     pause_s = 1 / fps - 0.004
     result = measure(Counter(lambda: machine.counted_j(0.1)), machine.work(0.004, 300, pause_s))
-    assert energy_per_call_j(result) == pytest.approx(1.2 + 70 * pause_s, rel=0.015)
+    assert energy_per_call_j(result) == pytest.approx(1.2 + 30 * pause_s, rel=0.015)
 
 
 def test_samples_do_not_lock_on_to_one_phase_of_the_frames(monkeypatch):
