@@ -1,0 +1,28 @@
+"""The ordinary network, which is the reference of every run."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+from torch import nn
+
+from effbench_methods.interface import Variant
+from effbench_methods.training.loop import Trainer
+from effbench_methods.training.objective import Objective
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Trains on the labels. Weights that are already trained stay untouched."""
+
+    def build(self, source: Variant) -> nn.Module:
+        return deepcopy(source.network)
+
+    def fit(self, network: nn.Module, trainer: Trainer) -> None:
+        if not trainer.fine_tuning:
+            trainer.train(Objective(network, trainer.recipe))
+
+    def choices(self, network: nn.Module) -> list[str]:
+        return [""]
+
+    def extract(self, network: nn.Module, choice: str, trainer: Trainer) -> Variant:
+        return Variant(deepcopy(network).eval())

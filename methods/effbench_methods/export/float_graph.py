@@ -1,0 +1,58 @@
+"""From a PyTorch module to a plain float ONNX graph that old runtimes load."""
+
+import io
+import tempfile
+import warnings
+from copy import deepcopy
+from pathlib import Path
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from effbench_methods.errors import VariantError
+from effbench_methods.export.classifier import Classifier
+from effbench_methods.export.sessions import open_session
+
+
+def trace(classifier: Classifier, pixels: Tensor) -> onnx.ModelProto:
+    """Export with batch norms folded, and check the result against PyTorch on `pixels`."""
+    # LayerNormalization is one operator from opset 17.
+    opset = 17 if any(isinstance(module, nn.LayerNorm) for module in classifier.modules()) else 14
+    traced = io.BytesIO()
+    try:
+        with warnings.catch_warnings(), torch.enable_grad():  # Without gradients, attention takes a fused path.
+            warnings.simplefilter("ignore")  # The check below finds what the tracer's warnings guess at.
+            # The dynamo exporter is over ten times slower, and cannot promise an opset below 18. Tracing one image
+            # fewer than is checked shows up a graph whose batch size got fixed.
+            torch.onnx.export(
+                classifier,
+                (pixels[1:],),
+                traced,  # type: ignore[arg-type]
+                dynamo=False,
+                opset_version=opset,
+                input_names=["image"],
+                output_names=["logits"],
+                dynamic_axes={"image": {0: "N"}, "logits": {0: "N"}},
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            simplified = Path(folder, "model.onnx")
+            (logits,) = open_session(traced.getvalue(), simplified).run(None, {"image": pixels.numpy()})
+            graph = onnx.load(simplified).graph
+    except Exception as error:  # Neither library has a common base for its errors.
+        raise VariantError(f"The network cannot be exported to ONNX: {str(error).splitlines()[0]}") from error
+    classifier.require_same(pixels, torch.from_numpy(logits))
+    del graph.value_info[:]
+    return onnx.helper.make_model_gen_version(
+        graph, opset_imports=[onnx.helper.make_opsetid("", opset)], producer_name="effbench"
+    )
+
+
+def halve(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Compute in float16, with the input and output still float32."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    halved: onnx.ModelProto = convert_float_to_float16(deepcopy(model), keep_io_types=True)
+    OnnxModel.graph_topological_sort(halved.graph, is_deterministic=True)  # The new casts are appended at the end.
+    return halved

@@ -1,0 +1,81 @@
+"""Calibrated int8: chooses the tensors to quantize, and finds their ranges on sample images."""
+
+from collections import defaultdict
+from copy import deepcopy
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper
+
+from effbench_methods.export.qdq import Grid, activation_grid, insert_quantizers, weight_axis, weight_grid
+from effbench_methods.export.sessions import open_session
+from effbench_methods.plain import Int8Scheme
+
+_COMBINING = {"Add", "Concat", "AveragePool", "GlobalAveragePool"}  # Integer kernels that rescale their output.
+_COPYING = {"MaxPool", "Pad", "Slice", "Flatten"}  # Their output keeps the input's grid.
+_CLAMPS = {"Relu", "Clip"}
+_VALUES_PER_RUN = 100_000  # Of input. Small batches keep the activations in the processor's cache.
+
+
+def quantize(model: onnx.ModelProto, pixels: NDArray[np.float32], scheme: Int8Scheme) -> onnx.ModelProto:
+    """Min-max ranges for each activation, and symmetric ranges for each output channel of a weight."""
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    sources, relus = _plan(model.graph, set(constants))
+    ranges = _calibrate(model, sorted(set(sources.values())), pixels)
+    activations = {tensor: activation_grid(*ranges[source], scheme) for tensor, source in sources.items()}
+    weights: dict[str, Grid] = {}
+    for node in model.graph.node:
+        if (axis := weight_axis(node)) is not None and node.input[1] in constants:
+            weights[node.input[1]] = weight_grid(onnx.numpy_helper.to_array(constants[node.input[1]]), axis, scheme)
+    return insert_quantizers(model, activations, weights, relus, scheme)
+
+
+def _plan(graph: onnx.GraphProto, constants: set[str]) -> tuple[dict[str, str], set[str]]:
+    """Each activation to quantize, with the tensor whose range it takes; and the outputs of ReLUs among them."""
+    readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    outputs = {output.name for output in graph.output}
+    sources: dict[str, str] = {}
+    relus: set[str] = set()
+    for node in graph.node:
+        result = node.output[0]
+        weighted = weight_axis(node) is not None and node.input[1] in constants
+        if weighted:
+            sources.setdefault(node.input[0], node.input[0])
+        if result in outputs:
+            continue
+        # Matrix products keep float outputs, so a transformer's norms, softmax and residual stream stay float.
+        if (weighted and node.op_type == "Conv") or (node.op_type in _COMBINING and set(node.input) <= set(sources)):
+            following = readers[result]
+            if len(following) == 1 and following[0].op_type in _CLAMPS and following[0].output[0] not in outputs:
+                result = following[0].output[0]
+                if following[0].op_type == "Relu":  # Runtimes remove a Clip themselves, where its bounds allow.
+                    relus.add(result)
+            sources[result] = result
+        elif node.op_type in _COPYING and node.input[0] in sources and _adds_only_zeros(node):
+            sources[result] = sources[node.input[0]]
+    return sources, relus
+
+
+def _adds_only_zeros(node: onnx.NodeProto) -> bool:
+    return node.op_type != "Pad" or not any(node.input[2:])
+
+
+def _calibrate(
+    model: onnx.ModelProto, tensors: list[str], pixels: NDArray[np.float32]
+) -> dict[str, tuple[float, float]]:
+    probed = deepcopy(model)
+    del probed.graph.output[:]
+    for tensor in tensors:
+        for reduction in ("ReduceMin", "ReduceMax"):
+            name = f"{tensor}/{reduction}"
+            probed.graph.node.append(helper.make_node(reduction, [tensor], [name], keepdims=0))
+            probed.graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, []))
+    session = open_session(probed.SerializeToString())
+    batch_size = max(1, _VALUES_PER_RUN // pixels[0].size)
+    runs = [session.run(None, {"image": pixels[at : at + batch_size]}) for at in range(0, len(pixels), batch_size)]
+    seen = np.reshape(runs, (len(runs), len(tensors), 2))
+    return {tensor: (float(seen[:, i, 0].min()), float(seen[:, i, 1].max())) for i, tensor in enumerate(tensors)}

@@ -1,0 +1,18 @@
+"""ONNX Runtime sessions for the exporter's own checks and calibration."""
+
+from pathlib import Path
+
+import onnxruntime
+import torch
+
+
+def open_session(model: bytes, simplified_path: Path | None = None) -> onnxruntime.InferenceSession:
+    """With `simplified_path`, also save the graph there with constants folded, in standard operators only."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.log_severity_level = 3
+    if simplified_path:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(simplified_path)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

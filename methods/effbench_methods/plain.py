@@ -1,0 +1,67 @@
+"""What the caller tells the methods, as plain data that needs no torch."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from effbench_methods.errors import MethodError
+
+Schedule = Literal["one-cycle", "steps"]
+Int8Scheme = Literal["u8s8", "u8s7", "s8s8", "s8s8-symmetric"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ImageSpec:
+    """A classifier's inputs and outputs. Networks see (pixel / 255 - mean) / std."""
+
+    channels: int
+    height: int
+    width: int
+    classes: tuple[str, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FileFormat:
+    """One kind of file that a device runs."""
+
+    container: Literal["onnx", "pt2"] = "onnx"
+    precision: Literal["float32", "float16", "int8"] = "float32"
+    int8_scheme: Int8Scheme | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recipe:
+    """How the training loop runs: SGD with momentum 0.9, on shifted and flipped images."""
+
+    epochs: int
+    batch_size: int = 128
+    peak_rate: float = 0.3
+    fine_tune_rate: float = 0.03  # Replaces peak_rate when the weights are already trained.
+    weight_decay: float = 5e-4  # Not applied to norms and biases.
+    nesterov: bool = True
+    schedule: Schedule = "one-cycle"
+    drops: tuple[float, ...] = ()  # For "steps": the shares of the training after which the rate falls tenfold.
+    label_smoothing: float = 0.1
+    shift_px: int | None = None  # None: a sixteenth of the image's side.
+    flip: bool | None = None  # None: colour images only, as grey ones are often digits or letters.
+    max_images: int | None = None
+    bfloat16: bool | None = None  # None: where the hardware has it.
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        rules = {
+            "epochs must be 0 or more": self.epochs >= 0,
+            "batch_size must be 2 or more": self.batch_size >= 2,
+            "peak_rate and fine_tune_rate must be above 0": min(self.peak_rate, self.fine_tune_rate) > 0,
+            "weight_decay must be 0 or more": self.weight_decay >= 0,
+            f"schedule must be one of {', '.join(get_args(Schedule))}": self.schedule in get_args(Schedule),
+            "drops must lie between 0 and 1": all(0 < drop < 1 for drop in self.drops),
+            "label_smoothing must be from 0 to below 1": 0 <= self.label_smoothing < 1,
+            "shift_px must be 0 or more": self.shift_px is None or self.shift_px >= 0,
+            "max_images must be 2 or more": self.max_images is None or self.max_images >= 2,
+            "seed must be from 0 to 2**31": 0 <= self.seed <= 2**31,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise MethodError(f"In the training settings, {rule}.")

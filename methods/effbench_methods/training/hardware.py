@@ -1,0 +1,49 @@
+"""Where training runs, and in which number format."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    device: torch.device
+    bfloat16: bool
+
+    @classmethod
+    def best(cls, bfloat16: bool | None) -> "Hardware":
+        """A GPU if there is one. Emulated bfloat16 is slower than float32, so it is never chosen."""
+        if torch.cuda.is_available():
+            device, native = torch.device("cuda"), torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            device, native = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
+        return cls(device, native if bfloat16 is None else bfloat16)
+
+    def __str__(self) -> str:
+        return f"{self.device.type}, {'bfloat16' if self.bfloat16 else 'float32'}"
+
+    def autocast(self) -> torch.autocast:
+        # CUDA graphs cannot capture the cache of cast weights.
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False)
+
+    @contextmanager
+    def holding(self, network: nn.Module) -> Iterator[None]:
+        """Keep the network on the device, channels-last and in training mode; return it to the CPU for evaluation."""
+        network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        with ExitStack() as hooks:
+            for module in network.modules():
+                if isinstance(module, nn.AdaptiveAvgPool2d):
+                    hooks.enter_context(module.register_forward_pre_hook(_keep_gradient_channels_last))
+            try:
+                yield
+            finally:
+                network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+
+
+def _keep_gradient_channels_last(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    # Global pooling hands back a channels-first gradient, and operators on mixed layouts are 30 times slower.
+    if inputs[0].requires_grad:
+        inputs[0].register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))

@@ -1,0 +1,39 @@
+"""What a method hands to the training loop: a step's losses, and hooks around the step."""
+
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from effbench_methods.plain import Recipe
+
+
+class Objective:
+    """Cross-entropy on the labels. Methods override what they need.
+
+    On a GPU, `losses` is captured once as a CUDA graph and replayed. Set `static` to False if it does not run the same
+    operators on the same tensors at every step. The hooks always run as ordinary Python.
+    """
+
+    static = True
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        self.network = network
+        self.label_smoothing = recipe.label_smoothing
+
+    def losses(self, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
+        """The terms of one step. Each is back-propagated before the next is computed, which frees its activations."""
+        yield self.cross_entropy(self.network(images), labels)
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+
+    def before_step(self, step: int, total_steps: int) -> None:
+        """Runs before the forward pass."""
+
+    def before_update(self) -> None:
+        """Runs between the backward pass and the optimiser's step."""
+
+    def end_epoch(self) -> dict[str, float]:
+        """Figures to keep in the training history."""
+        return {}

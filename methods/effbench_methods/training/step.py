@@ -1,0 +1,61 @@
+"""One step's forward and backward passes, run directly or replayed as a CUDA graph."""
+
+import torch
+from torch import Tensor
+
+from effbench_methods.training.hardware import Hardware
+from effbench_methods.training.objective import Objective
+
+_STEPS_BEFORE_CAPTURE = 3
+
+
+class Passes:
+    def __init__(self, objective: Objective, hardware: Hardware) -> None:
+        self._objective = objective
+        self._hardware = hardware
+
+    def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Replace the network's gradients with this batch's, and return the summed loss."""
+        self._objective.network.zero_grad()
+        total = images.new_zeros(())
+        terms = self._objective.losses(images, labels)
+        while True:
+            with self._hardware.autocast():
+                loss = next(terms, None)
+            if loss is None:
+                return total
+            loss.backward()
+            total += loss.detach()
+
+
+class GraphedPasses(Passes):
+    """Small networks spend most of a GPU step on launching kernels; a graph launches them all at once."""
+
+    def __init__(self, objective: Objective, hardware: Hardware) -> None:
+        super().__init__(objective, hardware)
+        self._calls = 0
+        self._stream = torch.cuda.Stream()
+        self._graph = torch.cuda.CUDAGraph()
+
+    def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
+        self._calls += 1
+        if self._calls <= _STEPS_BEFORE_CAPTURE:
+            # Libraries set themselves up on first use, which must happen before capture and off the default stream.
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
+                loss = super().__call__(images, labels)
+            torch.cuda.current_stream().wait_stream(self._stream)
+            return loss
+        if self._calls == _STEPS_BEFORE_CAPTURE + 1:
+            self._images, self._labels = images.clone(), labels.clone()
+            with torch.cuda.graph(self._graph, stream=self._stream):
+                self._loss = super().__call__(self._images, self._labels)
+        self._images.copy_(images)
+        self._labels.copy_(labels)
+        self._graph.replay()
+        return self._loss
+
+
+def passes_for(objective: Objective, hardware: Hardware) -> Passes:
+    graphed = hardware.device.type == "cuda" and objective.static
+    return (GraphedPasses if graphed else Passes)(objective, hardware)
