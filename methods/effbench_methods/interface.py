@@ -1,10 +1,10 @@
 """The contract that every technique meets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
-from torch import nn
+from torch import Tensor, nn
 
 from effbench_methods.training.loop import Trainer
 
@@ -15,6 +15,9 @@ class Variant:
 
     network: nn.Module
     trained: bool = True
+    masks: Mapping[str, Tensor] = field(default_factory=dict)  # By parameter name: False where a weight is pruned.
+    note: str = ""  # What readers of the report must know, such as that it saves size only.
+    facts: Mapping[str, Any] = field(default_factory=dict)  # JSON values for the technique's own plots.
 
 
 @runtime_checkable

@@ -46,7 +46,9 @@ class SkippableStage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.mandatory(x)
-        return x if self.skip else self.skippable(x)
+        if not self.skip:
+            x = self.skippable(x)
+        return x
 
     def collapse(self) -> nn.Sequential:
         """Rewrite the blocks as ordinary ones that compute the selected path, and return those that run."""

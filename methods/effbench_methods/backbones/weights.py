@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -48,7 +49,7 @@ def _read(path: Path) -> dict[str, Tensor]:
         ) from error
     if not isinstance(content, Mapping):
         raise MethodError(f"{path} holds no named weights. Save model.state_dict() in it.")
-    state = next((content[nest] for nest in _NESTS if isinstance(content.get(nest), Mapping)), content)
+    state: Any = next((content[nest] for nest in _NESTS if isinstance(content.get(nest), Mapping)), content)
     return {_WRAPPER_PREFIXES.sub("", str(key)): value for key, value in state.items() if isinstance(value, Tensor)}
 
 

@@ -7,6 +7,7 @@ from torch import nn
 
 from effbench_methods.interface import Variant
 from effbench_methods.training.loop import Trainer
+from effbench_methods.training.norms import reestimate_norms
 from effbench_methods.training.objective import Objective
 
 
@@ -25,4 +26,8 @@ class Dense:
         return [""]
 
     def extract(self, network: nn.Module, choice: str, trainer: Trainer) -> Variant:
-        return Variant(deepcopy(network).eval())
+        plain = deepcopy(network).eval()
+        if not trainer.fine_tuning:
+            # Running averages lag behind a short training, which would flatter every variant beside the reference.
+            reestimate_norms(plain, trainer)
+        return Variant(plain)

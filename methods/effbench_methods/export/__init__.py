@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from functools import cached_property
 
 import onnx
-from torch import Tensor, nn
+from torch import Tensor
 
 from effbench_methods.export import float_graph, program
 from effbench_methods.export.classifier import Classifier
 from effbench_methods.export.int8 import quantize
+from effbench_methods.interface import Variant
 from effbench_methods.plain import FileFormat, ImageSpec
 
 CALIBRATION_IMAGES = 128
@@ -19,9 +20,9 @@ _CHECKED_IMAGES = 4
 class Exporter:
     """Makes every format of one network, from one trace."""
 
-    def __init__(self, network: nn.Module, spec: ImageSpec, pixels: Tensor, origin: Mapping[str, str]) -> None:
+    def __init__(self, variant: Variant, spec: ImageSpec, pixels: Tensor, origin: Mapping[str, str]) -> None:
         """`pixels` are training images as the files will take them. They check the export and calibrate int8."""
-        self._classifier = Classifier(network, spec).eval()
+        self._classifier = Classifier(variant.network, spec).eval()
         self._pixels = pixels
         self._metadata = {
             "classes": json.dumps(spec.classes),

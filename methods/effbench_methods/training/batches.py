@@ -13,7 +13,12 @@ from effbench_methods.plain import ImageSpec, Recipe
 
 class Batches:
     def __init__(
-        self, images: NDArray[np.uint8], labels: NDArray[np.int64], spec: ImageSpec, recipe: Recipe, device: torch.device
+        self,
+        images: NDArray[np.uint8],
+        labels: NDArray[np.int64],
+        spec: ImageSpec,
+        recipe: Recipe,
+        device: torch.device,
     ) -> None:
         """`images` is N x H x W x C."""
         # Data sets are often sorted by class, and `sample` and `max_images` take the first images.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -79,7 +80,7 @@ def seeded(*seeds: int) -> Iterator[None]:
 
 def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.SGD:
     learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in learned if parameter.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [parameter for parameter in learned if parameter.ndim <= 1]},
     ]

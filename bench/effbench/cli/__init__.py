@@ -1,0 +1,142 @@
+"""The `bench` command, a thin layer over the Python API. Libraries are imported only by the command that runs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import effbench
+from effbench.cli import devices, options
+from effbench.cli.options import numbers
+from effbench.cli.outcome import conclude, explained
+
+app = typer.Typer(
+    help="Find which version of an image classifier to ship on a device.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+app.add_typer(devices.app, name="devices")
+
+
+@app.command()
+def run(
+    suite: Annotated[str, typer.Option(metavar="NAME", help="adaptive-depth, dense, or a TOML file.")],
+    data: options.Data = None,
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="small-resnet, or resnet20, 32, 44 or 56.")
+    ] = "small-resnet",
+    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from this checkpoint.")] = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    resolution: options.Resolution = None,
+    effort: Annotated[str, typer.Option(metavar="NAME", help="smoke, quick, standard or paper.")] = "quick",
+    epochs: Annotated[int | None, typer.Option(metavar="N", help="In place of the effort's.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Of the first weights and the shuffling.")] = None,
+    out: options.Out = None,
+    device: options.Device = None,
+    host: options.Host = None,
+    ssh_config: options.SshConfig = None,
+    remote_python: options.RemotePython = None,
+    meter: options.Meter = None,
+    batch: options.Batch = None,
+    threads: options.Threads = None,
+    fps: options.Fps = None,
+    remeasure: options.Remeasure = False,
+) -> None:
+    """Train, export, measure and report. Resumes when run again."""
+    with explained():
+        results = effbench.run(
+            suite,
+            data=data,
+            model=model,
+            weights=weights,
+            effort=effort,
+            epochs=epochs,
+            seed=seed,
+            out=out,
+            device=device or "cpu",
+            host=host,
+            ssh_config=ssh_config,
+            remote_python=remote_python,
+            meter=meter,
+            remeasure=remeasure,
+            **_parsed(mean, std, resolution, batch, threads, fps),
+        )
+    conclude(results)
+
+
+@app.command()
+def profile(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE.onnx...", help="The first is the reference.")],
+    data: options.Data = None,
+    scale: Annotated[float | None, typer.Option(metavar="N", help="Divides each pixel. [default: 255]")] = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    resolution: options.Resolution = None,
+    frame: Annotated[str, typer.Option(metavar="WxH", help="The camera frame whose resizing is timed.")] = "640x480",
+    layers: Annotated[bool, typer.Option("--layers", help="Also time each operator.")] = False,
+    out: options.Out = None,
+    device: options.Device = None,
+    host: options.Host = None,
+    ssh_config: options.SshConfig = None,
+    remote_python: options.RemotePython = None,
+    meter: options.Meter = None,
+    batch: options.Batch = None,
+    threads: options.Threads = None,
+    fps: options.Fps = None,
+    remeasure: options.Remeasure = False,
+) -> None:
+    """Measure anyone's ONNX classifiers; with --data, their accuracy too."""
+    with explained():
+        results = effbench.profile(
+            files,
+            data=data,
+            scale=scale,
+            frame=numbers(frame, int, "--frame", "x") or (),
+            layers=layers,
+            out=out,
+            device=device or "cpu",
+            host=host,
+            ssh_config=ssh_config,
+            remote_python=remote_python,
+            meter=meter,
+            remeasure=remeasure,
+            **_parsed(mean, std, resolution, batch, threads, fps),
+        )
+    conclude(results)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The folders of finished runs.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="[default: DIR, or results/combined]")] = None,
+) -> None:
+    """Draw the reports again, for one run or several together."""
+    with explained():
+        results = effbench.report(folders, out=out)
+    conclude(results)
+
+
+def _parsed(
+    mean: options.Mean,
+    std: options.Std,
+    resolution: options.Resolution,
+    batch: options.Batch,
+    threads: options.Threads,
+    fps: options.Fps,
+) -> dict[str, Any]:
+    return {
+        "mean": numbers(mean, float, "--mean"),
+        "std": numbers(std, float, "--std"),
+        "resolution": numbers(resolution, int, "--resolution", "x"),
+        "batch": numbers(batch, int, "--batch"),
+        "threads": numbers(threads, int, "--threads") or 1,
+        "fps": numbers(fps, float, "--fps"),
+    }
+
+
+def main() -> None:
+    app(prog_name="bench")

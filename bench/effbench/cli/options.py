@@ -1,0 +1,47 @@
+"""Options that several commands share, and the parsing of their text."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+T = TypeVar("T")
+
+
+def _text(help_text: str, metavar: str) -> object:
+    return typer.Option(help=help_text, metavar=metavar, show_default=False)
+
+
+Device = Annotated[
+    list[str] | None,
+    _text("cpu (the default), cuda[:N], jetson, arm, raspberry-pi, an added name or a TOML file. Repeatable.", "NAME"),
+]
+Host = Annotated[str | None, _text("Measure on this board, through ssh.", "USER@HOST")]
+SshConfig = Annotated[Path | None, _text("An ssh configuration to use in place of your own.", "FILE")]
+RemotePython = Annotated[
+    str | None, _text("The board's Python, with NumPy and onnxruntime. [default: python3]", "PATH")
+]
+Meter = Annotated[str | None, _text("auto, none, rapl, nvml, jetson, pmic, hwmon:NAME or command:COMMAND.", "SPEC")]
+Batch = Annotated[list[str] | None, _text("Images in a call; a list makes a sweep. [default: 1]", "N,...")]
+Threads = Annotated[list[str] | None, _text("Threads of the runtime; a list makes a sweep. [default: 1]", "N,...")]
+Fps = Annotated[list[str] | None, _text("Pace the calls as a camera would.", "RATE,...")]
+Remeasure = Annotated[bool, typer.Option("--remeasure", help="Time and meter again, in place of reusing records.")]
+Data = Annotated[str | None, _text("fashion-mnist-subset, or a folder of Hugging Face parquet files.", "NAME|DIR")]
+Mean = Annotated[str | None, _text("Subtracted from each channel, after scaling.", "R,G,B")]
+Std = Annotated[str | None, _text("Divides each channel, after the mean.", "R,G,B")]
+Resolution = Annotated[str | None, _text("The input's size in pixels, where the model leaves it open.", "N|WxH")]
+Out = Annotated[Path | None, _text("Where the results go. [default: under results/]", "DIR")]
+
+
+def numbers(
+    texts: str | list[str] | None, kind: Callable[[str], T], option: str, separator: str = ","
+) -> list[T] | None:
+    if not texts:
+        return None
+    text = texts if isinstance(texts, str) else separator.join(texts)
+    try:
+        return [kind(word) for word in text.lower().split(separator)]
+    except ValueError:
+        wanted = "whole numbers" if kind is int else "numbers"
+        raise typer.BadParameter(f"{text!r} is not {wanted} separated by {separator!r}.", param_hint=option) from None

@@ -1,0 +1,126 @@
+"""What an ONNX file is made of, read from the file itself."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, numpy_helper
+
+from effbench.errors import InputError
+
+# The position of each multiplying operator's weights among its inputs.
+_WEIGHT_INPUT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "MatMulInteger": 1}
+_WEIGHT_INPUT |= {"QLinearConv": 3, "QLinearMatMul": 3}
+_UNWRAPPED = {"DequantizeLinear", "QuantizeLinear", "Cast", "Identity", "Transpose", "Reshape"}
+_NORMS = {"BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization"}
+_PRECISIONS = {"FLOAT": "float32", "DOUBLE": "float64", "UINT8": "int8", "UINT4": "int4"}  # Others keep their names.
+_SHAPE_VALUES = 64  # Larger constants cannot be shapes, so shape inference does not need their contents.
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    macs: int | None  # For one image, in convolutions and matrix products. None where shapes cannot be inferred.
+    params: int  # The weights and biases of those, and of norms that are not folded into them.
+    sparsity_pct: float | None  # Zeros among those weights.
+    precision: str  # Of most of those weights.
+
+
+def read(path: Path) -> tuple[onnx.ModelProto, tuple[str, ...]]:
+    """The model, and the names of the files beside it that hold its weights."""
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        if not model.graph.node:
+            raise DecodeError
+    except DecodeError as error:
+        raise InputError(f"{path} is not an ONNX file, or is cut short. Export or copy it again.") from error
+    external = [tensor for tensor in _constants(model.graph).values() if tensor.data_location == TensorProto.EXTERNAL]
+    companions = sorted({onnx.external_data_helper.ExternalDataInfo(tensor).location for tensor in external})
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        raise InputError(
+            f"{path} keeps its weights in {', '.join(companions)}, which must lie beside it, whole."
+        ) from error
+    return model, tuple(companions)
+
+
+def census(model: onnx.ModelProto, input_shape: tuple[int, ...], images: int = 1) -> Census:
+    """`input_shape` is that of a batch of `images`."""
+    constants = _constants(model.graph)
+    producers = {name: node for node in model.graph.node for name in node.output}
+
+    def stored(name: str) -> TensorProto | None:
+        while name not in constants and name in producers and producers[name].op_type in _UNWRAPPED:
+            name = producers[name].input[0]
+        return constants.get(name)
+
+    weights: dict[int, TensorProto] = {}
+    others: dict[int, TensorProto] = {}
+    for node in model.graph.node:
+        weight_name = node.input[_WEIGHT_INPUT[node.op_type]] if node.op_type in _WEIGHT_INPUT else ""
+        if (weight := stored(weight_name)) is not None:
+            weights[id(weight)] = weight
+        # Of an addition's constants, only a matrix product's bias is a parameter; the others normalise the image.
+        is_bias = node.op_type == "Add" and any(
+            getattr(producers.get(n), "op_type", "") == "MatMul" for n in node.input
+        )
+        names = {"Conv": node.input[2:], "Gemm": node.input[2:], "QLinearConv": node.input[8:]}.get(node.op_type, [])
+        for name in node.input[1:3] if node.op_type in _NORMS else node.input if is_bias else names:
+            if (tensor := stored(name)) is not None:
+                others[id(tensor)] = tensor
+    sizes = [math.prod(weight.dims) for weight in weights.values()]
+    nonzero = sum(np.count_nonzero(numpy_helper.to_array(weight)) for weight in weights.values())
+    by_type: Counter[str] = Counter()
+    for weight, size in zip(weights.values(), sizes, strict=True):
+        by_type[TensorProto.DataType.Name(weight.data_type)] += size
+    commonest = max(by_type, key=by_type.__getitem__, default="FLOAT")
+    macs = _macs(model, input_shape)
+    return Census(
+        macs=macs and macs // images,
+        params=sum(sizes) + sum(math.prod(tensor.dims) for tensor in others.values()),
+        sparsity_pct=float(100 * (1 - nonzero / sum(sizes))) if sum(sizes) else None,
+        precision=_PRECISIONS.get(commonest, commonest.lower()),
+    )
+
+
+def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
+    inline = {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    return {tensor.name: tensor for tensor in graph.initializer} | inline
+
+
+def _macs(model: onnx.ModelProto, input_shape: tuple[int, ...]) -> int | None:
+    shapes = _shapes(model, input_shape)
+    total = 0
+    for node in model.graph.node:
+        if node.op_type not in _WEIGHT_INPUT:
+            continue
+        source, result = shapes.get(node.input[0]), shapes.get(node.output[0])
+        weight = shapes.get(node.input[_WEIGHT_INPUT[node.op_type]])
+        if not (source and weight and result):
+            return None
+        if "Conv" in node.op_type:
+            total += math.prod(source if node.op_type == "ConvTranspose" else result) * math.prod(weight[1:])
+        else:
+            total += math.prod(result) * (math.prod(weight) // result[1] if node.op_type == "Gemm" else source[-1])
+    return total
+
+
+def _shapes(model: onnx.ModelProto, input_shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    small = [tensor for tensor in stored.values() if math.prod(tensor.dims) <= _SHAPE_VALUES]
+    image = next(value for value in graph.input if value.name not in stored)
+    inputs = [
+        onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims) for name, tensor in stored.items()
+    ]
+    inputs.append(onnx.helper.make_tensor_value_info(image.name, image.type.tensor_type.elem_type, input_shape))
+    skeleton = onnx.helper.make_model(
+        onnx.helper.make_graph(graph.node, "skeleton", inputs, [], small), opset_imports=model.opset_import
+    )
+    inferred = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
+    sizes = {v.name: tuple(d.dim_value for d in v.type.tensor_type.shape.dim) for v in (*inputs, *inferred.value_info)}
+    return {name: shape for name, shape in sizes.items() if all(shape)}

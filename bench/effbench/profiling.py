@@ -1,0 +1,98 @@
+"""`bench profile`: measure anyone's ONNX classifiers."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from effbench.arguments import Measuring, channel_values, image_size, listed
+from effbench.errors import InputError
+from effbench.progress import Progress
+
+if TYPE_CHECKING:
+    from effbench.results import Results
+
+_MAX_FILES = 1000
+
+
+def profile(
+    files: str | Path | Sequence[str | Path],
+    *,
+    data: str | Path | None = None,
+    scale: float | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    resolution: int | Sequence[int] | None = None,
+    frame: int | Sequence[int] = (640, 480),
+    layers: bool = False,
+    out: str | Path | None = None,
+    quiet: bool = False,
+    **measuring: Any,
+) -> "Results":
+    """Measure the files against the first. With `data`, they are given (pixel / scale - mean) / std.
+
+    The other keywords are those of `Measuring`: device, host, batch, threads, fps, meter and so on.
+    """
+    how = Measuring(**measuring)
+    paths = [Path(file) for file in listed(files)]
+    if not 1 <= len(paths) <= _MAX_FILES:
+        raise InputError(f"Name from 1 to {_MAX_FILES:,} ONNX files.")
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Name an ONNX file.")
+    preprocessing = _preprocessing(scale, mean, std)
+    size, frame_size = image_size(resolution, "--resolution"), image_size(frame, "--frame") or (480, 640)
+    progress = Progress(quiet)
+    with how.stations(progress) as stations:
+        for station in stations:
+            if station.is_torch:
+                raise InputError(f"{station.device.name} has only PyTorch. Install onnxruntime-gpu to run ONNX files.")
+        # Imported once the devices have answered, so that a wrong one is reported at once.
+        from effbench.breakdown import Breakdown
+        from effbench.data import open_dataset
+        from effbench.folder import RunFolder
+        from effbench.intake import take_in
+        from effbench.records import Manifest
+        from effbench.reports import draw
+        from effbench.sweep import Sweep
+
+        dataset = None if data is None else open_dataset(data, pretrained=True)
+        size = size or (dataset.shape[:2] if dataset else None)
+        folder = RunFolder(Path(out or Path("results", "profile")))
+        with folder.claimed():
+            intake = take_in(folder, paths, stations[0], listed(how.batch), size)
+            conditions = how.conditions(intake.batch, size)
+            sweep = Sweep(folder, dataset, progress, remeasure=how.remeasure, preprocessing=preprocessing)
+            for station in stations:
+                sweep.measure(station, intake.subjects, conditions, Breakdown(sweep, frame_size, layers).records)
+            sweep.require_results()
+            others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+            manifest = Manifest(
+                title=f"profile: {paths[0].name}{others}",
+                sheets=sweep.sheets,
+                failures=intake.failures + sweep.failures,
+            )
+            settings = {
+                "effbench": version("effbench"),
+                "files": [str(path) for path in paths],
+                "data": data and str(data),
+                "preprocessing": preprocessing,
+                "frame": {"height": frame_size[0], "width": frame_size[1]},
+                "devices": [station.device for station in stations],
+                "conditions": conditions,
+            }
+            folder.finish(manifest, settings)
+            return draw([folder], folder)
+
+
+def _preprocessing(
+    scale: float | None, mean: float | Sequence[float] | None, std: float | Sequence[float] | None
+) -> dict[str, Any] | None:
+    """None leaves it to each file's input type."""
+    if scale is None and mean is None and std is None:
+        return None
+    return {
+        "scale": (channel_values(scale, "--scale", 1) or [255])[0],
+        "mean": channel_values(mean, "--mean", 3) or [0],
+        "std": channel_values(std, "--std", 3) or [1],
+    }

@@ -1,0 +1,63 @@
+"""Accuracy, taken from the file in the runtime that will run it."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from effbench import keys
+from effbench.data.dataset import Dataset
+from effbench.data.source import Shape
+from effbench.folder import RunFolder
+from effbench.records import AccuracyRecord, Hits
+from effbench_devices.errors import JobFailedError
+from effbench_devices.files import HashedFile
+from effbench_devices.station import Condition, Station
+from effbench_devices.transport import WORKER_CODE
+
+_SAME_WITHIN = 1e-4  # Of the largest score: float32 rounding passes, and one step of an int8 grid does not.
+_MAX_THREADS = 8
+
+
+class Scorer:
+    def __init__(
+        self, folder: RunFolder, dataset: Dataset, preprocessing: dict[str, Any] | None, host: Callable[[], Station]
+    ) -> None:
+        """`host` gives this machine's processor, which scores for boards that compute as it does."""
+        self._folder, self._dataset, self._preprocessing, self._host = folder, dataset, preprocessing, host
+        self._images = cache(dataset.scored_images)
+
+    def score(self, station: Station, file: HashedFile, shape: Shape) -> str:
+        """The name of the file's accuracy record on that device."""
+        slot = self._folder.slot(
+            AccuracyRecord,
+            file=file.sha256,
+            data=self._dataset.fingerprint,
+            shape=shape,
+            preprocessing=self._preprocessing,
+            kernels=station.kernels,
+            code=keys.code_digest(WORKER_CODE, Path(__file__)),
+        )
+        if slot.read() is None:
+            on_host = station.device.ssh is not None and self._host_computes_the_same(station, file, shape)
+            result = self._predict(self._host() if on_host else station, file, self._images(shape))
+            graded = self._dataset.grade(np.array(result["classes"]))
+            slot.write(AccuracyRecord(on_host=on_host, **{name: Hits.of(correct) for name, correct in graded.items()}))
+        return slot.name
+
+    def _host_computes_the_same(self, board: Station, file: HashedFile, shape: Shape) -> bool:
+        sample = self._images(shape, sample=True)
+        theirs = self._predict(board, file, sample, keep_scores=True)
+        try:
+            ours = self._predict(self._host(), file, sample, keep_scores=True)
+        except JobFailedError:  # The file may need the board's runtime.
+            return False
+        tolerance = _SAME_WITHIN * np.abs(ours["scores"]).max()
+        return ours["classes"] == theirs["classes"] and np.allclose(ours["scores"], theirs["scores"], 0, tolerance)
+
+    def _predict(self, station: Station, file: HashedFile, images: HashedFile, keep_scores: bool = False) -> Any:
+        condition = Condition(threads=min(station.machine["usable_cpus"], _MAX_THREADS))
+        details: dict[str, Any] = {"preprocessing": self._preprocessing, "class_count": len(self._dataset.classes)}
+        return station.run("predict", [file, images], condition, keep_scores=keep_scores, **details)

@@ -1,0 +1,108 @@
+"""Times files against a reference: each alone first, then in groups, in fresh workers, until precise enough."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from effbench_devices import statistics
+from effbench_devices.errors import JobFailedError
+from effbench_devices.files import HashedFile
+from effbench_devices.station import Condition, Station
+from effbench_devices.transport import WORKER_CODE
+from effbench_devices.worker.wire import Message
+
+MEASURING_CODE = (WORKER_CODE, Path(__file__))
+
+_BUDGET_S = 0.5  # For each file. Slow files take longer, since they too get the least number of workers.
+_MIN_WORKERS = 6
+_PRECISE_WITHIN = 0.005
+_GROUP_FILES = 20
+_GROUP_MEMORY_MB = 1000
+
+
+@dataclass(kw_only=True)
+class Timing:
+    """One file's raw timings."""
+
+    probe: Message  # From running it alone.
+    bursts_ns: list[list[list[int]]] = field(default_factory=list)  # Each call's time, by worker and round.
+    reference_ns: list[list[float]] = field(default_factory=list)  # The reference's median in those rounds.
+    states: list[Message] = field(default_factory=list)  # Of the machine, after each worker.
+    warnings: list[list[str]] = field(default_factory=list)  # For each worker.
+
+    @property
+    def speedup(self) -> statistics.Estimate:
+        return statistics.speedup(statistics.round_medians(self.bursts_ns), self.reference_ns)
+
+
+def time_files(
+    station: Station,
+    files: Sequence[HashedFile],
+    condition: Condition,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Iterator[tuple[int, Timing | JobFailedError]]:
+    """Each file's index with its timing or its failure, as they finish. The first file is the reference.
+
+    If the reference fails, nothing can be compared with it, and the error is raised.
+    """
+    reference = _probe(station, files[0], condition)
+    memory_mb = min(_GROUP_MEMORY_MB, reference.probe["available_memory_mb"] / 2)
+    group = {0: reference}
+    for index, file in enumerate(files[1:], start=1):
+        try:
+            timing = _probe(station, file, condition)
+        except JobFailedError as error:
+            yield index, error
+            continue
+        needed_mb = sum(member.probe["peak_memory_mb"] for member in (*group.values(), timing))
+        if len(group) > 1 and (len(group) >= _GROUP_FILES or needed_mb > memory_mb):
+            yield from _time_group(station, files, group, condition, report_reference=group[0] is reference)
+            on_progress(index, len(files))
+            group = {0: Timing(probe=reference.probe)}
+        group[index] = timing
+    yield from _time_group(station, files, group, condition, report_reference=group[0] is reference)
+
+
+def _probe(station: Station, file: HashedFile, condition: Condition) -> Timing:
+    return Timing(probe=station.run("probe", [file], condition))
+
+
+def _time_group(
+    station: Station,
+    files: Sequence[HashedFile],
+    group: dict[int, Timing],
+    condition: Condition,
+    report_reference: bool,
+) -> Iterator[tuple[int, Timing | JobFailedError]]:
+    started_s = time.perf_counter()
+    retried = False
+    while not _enough(list(group.values()), time.perf_counter() - started_s):
+        try:
+            result = station.run("time", [files[index] for index in group], condition)
+        except JobFailedError as error:
+            if error.file_index:
+                culprit = list(group)[error.file_index]
+                del group[culprit]
+                yield culprit, error
+            elif retried:
+                raise
+            else:  # A dropped link is no file's fault, and costs only this worker's rounds.
+                retried = True
+            continue
+        (reference_ns,) = statistics.round_medians(result["bursts_ns"][:1])
+        for timing, bursts_ns in zip(group.values(), result["bursts_ns"], strict=True):
+            timing.bursts_ns.append(bursts_ns)
+            timing.reference_ns.append(reference_ns)
+            timing.states.append(result["state"])
+            timing.warnings.append(result["warnings"])
+    yield from ((index, timing) for index, timing in group.items() if index or report_reference)
+
+
+def _enough(timings: list[Timing], elapsed_s: float) -> bool:
+    if len(timings[0].bursts_ns) < _MIN_WORKERS:
+        return False
+    if elapsed_s >= _BUDGET_S * len(timings):
+        return True
+    estimates = [timing.speedup for timing in timings[1:]] or [statistics.typical_time(timings[0].reference_ns)]
+    return all(estimate.high / estimate.value - 1 <= _PRECISE_WITHIN for estimate in estimates)
