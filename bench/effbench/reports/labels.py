@@ -15,6 +15,7 @@ _PADDING_PT = 1.5
 
 def place(axes: Axes, labels: Sequence[tuple[str, float, float]], marks: Sequence[tuple[float, float]]) -> None:
     """Label each (text, x, y), the first with most choice. One that fits nowhere is left out, never overlaid."""
+    axes.autoscale_view()  # Until the limits are settled, positions on the page are not known.
     pixels_per_pt = axes.figure.dpi / 72
     to_pt = lambda xy: axes.transData.transform(xy) / pixels_per_pt  # noqa: E731
     centres = to_pt(np.array(marks))

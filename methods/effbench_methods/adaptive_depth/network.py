@@ -45,10 +45,9 @@ class SkippableStage(nn.Module):
             norm.skip = skip
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.mandatory(x)
-        if not self.skip:
-            x = self.skippable(x)
-        return x
+        shallow: Tensor = self.mandatory(x)
+        output: Tensor = shallow if self.skip else self.skippable(shallow)
+        return output
 
     def collapse(self) -> nn.Sequential:
         """Rewrite the blocks as ordinary ones that compute the selected path, and return those that run."""
