@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from effbench.errors import InputError
 
@@ -78,7 +78,8 @@ def census(model: onnx.ModelProto, input_shape: tuple[int, ...], images: int = 1
     for weight, size in zip(weights.values(), sizes, strict=True):
         by_type[TensorProto.DataType.Name(weight.data_type)] += size
     commonest = max(by_type, key=by_type.__getitem__, default="FLOAT")
-    macs = _macs(model, input_shape)
+    skeleton = _skeleton(model, input_shape)
+    macs = _macs(onnx.shape_inference.infer_shapes(skeleton, data_prop=True)) or _macs(_with_traced_shapes(skeleton))
     return Census(
         macs=macs and macs // images,
         params=sum(sizes) + sum(math.prod(tensor.dims) for tensor in others.values()),
@@ -92,8 +93,11 @@ def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
     return {tensor.name: tensor for tensor in graph.initializer} | inline
 
 
-def _macs(model: onnx.ModelProto, input_shape: tuple[int, ...]) -> int | None:
-    shapes = _shapes(model, input_shape)
+def _macs(model: onnx.ModelProto) -> int | None:
+    values = (*model.graph.input, *model.graph.value_info)
+    sizes = {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
+    sizes |= {tensor.name: list(tensor.dims) for tensor in model.graph.initializer}
+    shapes = {name: shape for name, shape in sizes.items() if all(shape)}
     total = 0
     for node in model.graph.node:
         if node.op_type not in _WEIGHT_INPUT:
@@ -109,18 +113,22 @@ def _macs(model: onnx.ModelProto, input_shape: tuple[int, ...]) -> int | None:
     return total
 
 
-def _shapes(model: onnx.ModelProto, input_shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    graph = model.graph
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    small = [tensor for tensor in stored.values() if math.prod(tensor.dims) <= _SHAPE_VALUES]
-    image = next(value for value in graph.input if value.name not in stored)
-    inputs = [
-        onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims) for name, tensor in stored.items()
-    ]
-    inputs.append(onnx.helper.make_tensor_value_info(image.name, image.type.tensor_type.elem_type, input_shape))
-    skeleton = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.node, "skeleton", inputs, [], small), opset_imports=model.opset_import
-    )
-    inferred = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
-    sizes = {v.name: tuple(d.dim_value for d in v.type.tensor_type.shape.dim) for v in (*inputs, *inferred.value_info)}
-    return {name: shape for name, shape in sizes.items() if all(shape)}
+def _skeleton(model: onnx.ModelProto, input_shape: tuple[int, ...]) -> onnx.ModelProto:
+    """The graph with its input's shape fixed, and its weights left out."""
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    small = {name: tensor for name, tensor in stored.items() if math.prod(tensor.dims) <= _SHAPE_VALUES}
+    image = next(value for value in model.graph.input if value.name not in stored)
+    inputs = [helper.make_tensor_value_info(n, t.data_type, t.dims) for n, t in stored.items() if n not in small]
+    inputs.append(helper.make_tensor_value_info(image.name, image.type.tensor_type.elem_type, input_shape))
+    graph = helper.make_graph(model.graph.node, "skeleton", inputs, [], list(small.values()))
+    return helper.make_model(graph, opset_imports=model.opset_import)
+
+
+def _with_traced_shapes(skeleton: onnx.ModelProto) -> onnx.ModelProto:
+    """Slower inference that follows shapes computed inside the graph, as transformers' are."""
+    from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+    try:
+        return SymbolicShapeInference.infer_shapes(skeleton, auto_merge=True) or skeleton
+    except Exception:  # It raises plain exceptions at operators that it does not know.
+        return skeleton

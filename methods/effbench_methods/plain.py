@@ -32,13 +32,14 @@ class FileFormat:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Recipe:
-    """How the training loop runs: SGD with momentum 0.9, on shifted and flipped images."""
+    """How the training loop runs."""
 
     epochs: int
     batch_size: int = 128
-    peak_rate: float = 0.3
-    fine_tune_rate: float = 0.03  # Replaces peak_rate when the weights are already trained.
-    weight_decay: float = 5e-4  # Not applied to norms and biases.
+    peak_rate: float = 0.3  # Of SGD.
+    muon_rate: float = 0.035  # Of the convolutions, as a share of their norm. 0 leaves them to SGD.
+    fine_tune_share: float = 0.1  # Of the rates, when the weights are already trained.
+    weight_decay: float = 5e-4  # Of SGD. Not applied to norms and biases.
     nesterov: bool = True
     schedule: Schedule = "one-cycle"
     drops: tuple[float, ...] = ()  # For "steps": the shares of the training after which the rate falls tenfold.
@@ -53,7 +54,8 @@ class Recipe:
         rules = {
             "epochs must be 0 or more": self.epochs >= 0,
             "batch_size must be 2 or more": self.batch_size >= 2,
-            "peak_rate and fine_tune_rate must be above 0": min(self.peak_rate, self.fine_tune_rate) > 0,
+            "peak_rate and fine_tune_share must be above 0": self.peak_rate > 0 and self.fine_tune_share > 0,
+            "muon_rate must be from 0 to below 1": 0 <= self.muon_rate < 1,
             "weight_decay must be 0 or more": self.weight_decay >= 0,
             f"schedule must be one of {', '.join(get_args(Schedule))}": self.schedule in get_args(Schedule),
             "drops must lie between 0 and 1": all(0 < drop < 1 for drop in self.drops),

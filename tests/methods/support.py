@@ -5,6 +5,7 @@ from importlib.resources import files
 
 import numpy as np
 import onnxruntime
+import pytest
 import torch
 from torch import nn
 
@@ -14,6 +15,8 @@ from effbench_methods.plain import ImageSpec, Recipe
 from effbench_methods.training.batches import Batches
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import Trainer, seeded
+
+needs_bfloat16 = pytest.mark.skipif(not Hardware.best(None).bfloat16, reason="emulated bfloat16 is too slow")
 
 FASHION = ImageSpec(channels=1, height=28, width=28, classes=tuple("abcdefghij"), mean=(0.29,), std=(0.35,))
 CIFAR = ImageSpec(

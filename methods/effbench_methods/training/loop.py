@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import nn
+from torch.optim import Optimizer
 
 from effbench_methods.errors import VariantError
 from effbench_methods.plain import Recipe
@@ -17,7 +16,7 @@ from effbench_methods.training import checkpoints
 from effbench_methods.training.batches import Batches
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.objective import Objective
-from effbench_methods.training.step import passes_for
+from effbench_methods.training.step import Passes, passes_for
 
 _WARM_UP_SHARE = 0.2
 
@@ -34,33 +33,44 @@ class Trainer:
     on_step: Callable[[int, int], None] = lambda done, total: None
     history: checkpoints.History = field(default_factory=list)
 
-    def train(self, objective: Objective) -> None:
-        """Train `objective.network`, going on from the checkpoint. A resumed run equals an uninterrupted one."""
-        network, recipe = objective.network, self.recipe
-        peak_rate = recipe.fine_tune_rate if self.fine_tuning else recipe.peak_rate
-        total_steps = recipe.epochs * len(self.batches)
+    def train(self, objective: Objective, until_epoch: int | None = None) -> None:
+        """Train `objective.network`, going on from the checkpoint. A resumed run equals an uninterrupted one.
+
+        After stopping at `until_epoch`, a further call takes up the schedule there, with any network and objective.
+        """
+        network, first_epoch = objective.network, len(self.history)
+        checkpoint = self.checkpoint.with_suffix(f".{first_epoch}.pt") if first_epoch else self.checkpoint
         with self.hardware.holding(network):
-            optimiser = _optimiser(network, recipe)
-            self.history = checkpoints.restore(self.checkpoint, network, optimiser)
+            optimisers = objective.optimisers()
+            for optimiser in optimisers:
+                for group in optimiser.param_groups:
+                    group["peak_lr"] = group["lr"] * (self.recipe.fine_tune_share if self.fine_tuning else 1)
+            self.history = checkpoints.restore(checkpoint, network, optimisers) or self.history
             passes = passes_for(objective, self.hardware)
-            for epoch in range(len(self.history), recipe.epochs):
+            for epoch in range(len(self.history), self.recipe.epochs if until_epoch is None else until_epoch):
                 started_s = time.perf_counter()
-                loss_sum = torch.zeros((), device=self.hardware.device)
-                with seeded(recipe.seed, epoch + 1):
-                    for step, batch in enumerate(self.batches.epoch(epoch), start=epoch * len(self.batches)):
-                        for group in optimiser.param_groups:
-                            group["lr"] = peak_rate * rate_factor(recipe, (step + 0.5) / total_steps)
-                        objective.before_step(step, total_steps)
-                        loss_sum += passes(*batch)
-                        objective.before_update()
-                        optimiser.step()
-                        self.on_step(step + 1, total_steps)
-                loss = loss_sum.item() / len(self.batches)
+                with seeded(self.recipe.seed, epoch + 1):
+                    loss = self._run_epoch(epoch, objective, passes, optimisers)
                 if not math.isfinite(loss):
                     raise VariantError(f"Training diverged in epoch {epoch + 1}. Lower the learning rate.")
                 self.history.append({"loss": loss, "time_s": time.perf_counter() - started_s, **objective.end_epoch()})
-                checkpoints.save(self.checkpoint, network, optimiser, self.history)
+                checkpoints.save(checkpoint, network, optimisers, self.history)
             network.zero_grad()
+
+    def _run_epoch(self, epoch: int, objective: Objective, passes: Passes, optimisers: list[Optimizer]) -> float:
+        """Returns the mean loss."""
+        total_steps = self.recipe.epochs * len(self.batches)
+        loss_sum = torch.zeros((), device=self.hardware.device)
+        for step, batch in enumerate(self.batches.epoch(epoch), start=epoch * len(self.batches)):
+            objective.before_step(step, total_steps)
+            loss_sum += passes(*batch)
+            objective.before_update()
+            for optimiser in optimisers:
+                for group in optimiser.param_groups:
+                    group["lr"] = group["peak_lr"] * rate_factor(self.recipe, (step + 0.5) / total_steps)
+                optimiser.step()
+            self.on_step(step + 1, total_steps)
+        return loss_sum.item() / len(self.batches)
 
 
 def rate_factor(recipe: Recipe, progress: float) -> float:
@@ -76,12 +86,3 @@ def seeded(*seeds: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_available() else []):
         torch.manual_seed(hash(seeds))
         yield
-
-
-def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.SGD:
-    learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": [parameter for parameter in learned if parameter.ndim > 1], "weight_decay": recipe.weight_decay},
-        {"params": [parameter for parameter in learned if parameter.ndim <= 1]},
-    ]
-    return torch.optim.SGD(groups, momentum=0.9, nesterov=recipe.nesterov, foreach=True)

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim import Optimizer
 
 from effbench_methods.plain import Recipe
+from effbench_methods.training.optimisers import default_optimisers
 
 
 class Objective:
@@ -19,14 +21,18 @@ class Objective:
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self.network = network
-        self.label_smoothing = recipe.label_smoothing
+        self.recipe = recipe
+
+    def optimisers(self) -> list[Optimizer]:
+        """Each starts at its peak rate, which the loop scales by the schedule."""
+        return default_optimisers(self.network, self.recipe)
 
     def losses(self, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
         """The terms of one step. Each is back-propagated before the next is computed, which frees its activations."""
         yield self.cross_entropy(self.network(images), labels)
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        return functional.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
 
     def before_step(self, step: int, total_steps: int) -> None:
         """Runs before the forward pass."""

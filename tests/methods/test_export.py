@@ -1,0 +1,162 @@
+import io
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+import torchvision
+from torch import nn
+
+from effbench import graph
+from effbench_methods.errors import VariantError
+from effbench_methods.export import Exporter
+from effbench_methods.interface import Variant
+from effbench_methods.plain import FileFormat
+from effbench_methods.training.loop import seeded
+from tests.methods import support
+
+SCHEMES = ["u8s8", "u8s7", "s8s8", "s8s8-symmetric"]
+
+
+def exporter_of(network):
+    return Exporter(Variant(network), support.FASHION, support.pixels(64, "train"), {"variant": "example"})
+
+
+def int8(scheme):
+    return FileFormat(precision="int8", int8_scheme=scheme)
+
+
+def expected_of(network):
+    with torch.no_grad():
+        return network.eval()((support.pixels() - 0.29) / 0.35)
+
+
+def relative_error(content, network):
+    expected = expected_of(network)
+    return ((support.run_onnx(content, support.pixels()) - expected).abs().max() / expected.abs().max()).item()
+
+
+def kernels(content, folder):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "optimised.onnx"), 3
+    onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    return [node.op_type for node in onnx.load(folder / "optimised.onnx").graph.node]
+
+
+@pytest.fixture(scope="module", params=["small-resnet", "resnet20"])
+def resnet(request):
+    network = support.scramble_norms(support.fresh(request.param).network)
+    return network, exporter_of(network)
+
+
+@pytest.fixture(scope="module")
+def transformer():
+    with seeded(0):
+        vit = torchvision.models.VisionTransformer(
+            28, 7, num_layers=2, num_heads=2, hidden_dim=32, mlp_dim=64, num_classes=10
+        )
+        nn.init.normal_(vit.heads.head.weight)
+        network = nn.Sequential(nn.Conv2d(1, 3, 1), vit)
+    return network, exporter_of(network)
+
+
+@pytest.mark.parametrize("form", [FileFormat(), FileFormat(precision="float16"), *map(int8, SCHEMES)], ids=str)
+def test_every_file_keeps_the_contract_and_suits_old_runtimes(resnet, form):
+    model = onnx.load_from_string(resnet[1].file(form))
+
+    onnx.checker.check_model(model, full_check=True)
+    (image,), (logits,) = model.graph.input, model.graph.output
+    assert (image.name, logits.name) == ("image", "logits")
+    assert image.type.tensor_type.elem_type == logits.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    assert [size.dim_param or size.dim_value for size in image.type.tensor_type.shape.dim] == ["N", 1, 28, 28]
+    assert (model.ir_version, [(opset.domain, opset.version) for opset in model.opset_import]) == (7, [("", 14)])
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    assert json.loads(metadata["classes"]) == list("abcdefghij")
+    assert json.loads(metadata["origin"]) == {"variant": "example"}
+    assert "28 x 28" in metadata["resize"]
+
+
+@pytest.mark.parametrize(
+    ("form", "tolerance"),
+    [
+        (FileFormat(), 1e-5),
+        (FileFormat(precision="float16"), 1e-2),
+        (int8("u8s7"), 0.08),
+        (int8("s8s8-symmetric"), 0.08),
+    ],
+    ids=str,
+)
+def test_a_file_computes_what_pytorch_does_from_raw_pixels(resnet, form, tolerance):
+    assert relative_error(resnet[1].file(form), resnet[0]) < tolerance
+
+
+def test_int8_runs_wholly_on_integer_kernels(resnet, tmp_path):
+    convolutions = sum(isinstance(module, nn.Conv2d) for module in resnet[0].modules())
+    operators = kernels(resnet[1].file(int8("u8s8")), tmp_path)
+    assert operators.count("QLinearConv") == convolutions
+    assert not {"Conv", "FusedConv", "Add", "Relu", "Gemm"} & set(operators)
+
+
+@pytest.mark.parametrize(("scheme", "largest"), [("u8s8", 127), ("u8s7", 63)])
+def test_the_reduced_range_cannot_overflow_a_16_bit_sum(resnet, scheme, largest):
+    tensors = map(onnx.numpy_helper.to_array, onnx.load_from_string(resnet[1].file(int8(scheme))).graph.initializer)
+    assert {int(np.abs(weights).max()) for weights in tensors if weights.ndim == 4 and weights.dtype == np.int8} == {
+        largest
+    }
+
+
+def test_a_channel_whose_weights_have_decayed_keeps_its_bias_in_int8():
+    with seeded(0), torch.no_grad():
+        network = nn.Sequential(nn.Conv2d(1, 10, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        network[0].weight[:5] *= 1e-12
+        network[0].bias[:5] = 1
+    assert relative_error(exporter_of(network).file(int8("u8s7")), network) < 0.05
+
+
+def test_a_vision_transformer_exports_in_float_and_int8(transformer, tmp_path):
+    network, exporter = transformer
+    model = exporter.float_model
+
+    assert (model.ir_version, model.opset_import[0].version) == (8, 17)
+    assert relative_error(exporter.file(FileFormat()), network) < 1e-5
+    assert relative_error(exporter.file(int8("u8s7")), network) < 0.1
+    assert "MatMulIntegerToFloat" in kernels(exporter.file(int8("u8s8")), tmp_path)
+    block_macs = 17 * (4 * 32 * 32 + 2 * 32 * 64) + 2 * 17 * 17 * 32
+    assert graph.census(model, (1, 1, 28, 28)).macs == 3 * 784 + 16 * 32 * 147 + 2 * block_macs + 320
+
+
+def test_exporting_twice_gives_the_same_bytes(resnet):
+    assert exporter_of(resnet[0]).file(int8("u8s8")) == resnet[1].file(int8("u8s8"))
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x.flatten(1)[:, 400:410] * (1 if len(x) == 3 else 2)
+
+
+class Unsupported(nn.Module):
+    def forward(self, x):
+        return torch.linalg.eigvalsh(x[:, 0, :10, :10])
+
+
+@pytest.mark.parametrize(
+    ("network", "message"), [(Branching(), "does not compute"), (Unsupported(), "cannot be exported")]
+)
+def test_a_graph_that_would_be_wrong_is_never_handed_over(network, message):
+    with pytest.raises(VariantError, match=message):
+        exporter_of(network).file(FileFormat())
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("float16", 1e-2)])
+def test_a_program_computes_the_same_and_holds_no_training_image(precision, tolerance):
+    network = support.scramble_norms(support.fresh().network)
+    metadata = {"classes": ""}
+    content = exporter_of(network).file(FileFormat(container="pt2", precision=precision))
+
+    program = torch.export.load(io.BytesIO(content), extra_files=metadata)
+
+    torch.testing.assert_close(program.module()(support.pixels()), expected_of(network), rtol=0, atol=tolerance)
+    assert not program.example_inputs[0][0].any()
+    assert json.loads(metadata["classes"]) == list("abcdefghij")

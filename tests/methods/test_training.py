@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from effbench_methods.errors import MethodError, VariantError
+from effbench_methods.plain import ImageSpec, Recipe
+from effbench_methods.training.batches import Batches
+from effbench_methods.training.loop import rate_factor, seeded
+from effbench_methods.training.norms import reestimate_norms
+from effbench_methods.training.objective import Objective
+from effbench_methods.training.optimisers import Muon
+from tests.methods import support
+
+
+def train(trainer):
+    network = support.fresh().network
+    trainer.train(Objective(network, trainer.recipe))
+    return network
+
+
+@pytest.mark.parametrize("bfloat16", [False, pytest.param(True, marks=support.needs_bfloat16)])
+def test_a_short_training_learns_real_images(tmp_path, bfloat16):
+    trainer = support.trainer(tmp_path, epochs=2, max_images=1024, batch_size=32, peak_rate=0.1, bfloat16=bfloat16)
+    network = train(trainer)
+    reestimate_norms(network, trainer)
+
+    predicted = network((support.pixels(500) - 0.29) / 0.35).argmax(1).numpy()
+    assert (predicted == support.fashion("test")[1][:500]).mean() > 0.6
+    assert trainer.history[1]["loss"] < trainer.history[0]["loss"]
+
+
+def test_a_damaged_checkpoint_is_named_and_trained_again(tmp_path, caplog):
+    whole = train(support.trainer(tmp_path))
+    (checkpoint,) = tmp_path.iterdir()
+    checkpoint.write_bytes(checkpoint.read_bytes()[:1000])
+
+    assert support.same_state(train(support.trainer(tmp_path)), whole)
+    assert str(checkpoint) in caplog.text
+
+
+def test_a_training_that_diverges_fails_and_leaves_no_checkpoint(tmp_path):
+    with pytest.raises(VariantError, match="diverged in epoch 1"):
+        train(support.trainer(tmp_path, peak_rate=1e30))
+    assert not list(tmp_path.iterdir())
+
+
+def test_training_leaves_the_callers_random_numbers_alone(tmp_path):
+    state = torch.get_rng_state()
+    train(support.trainer(tmp_path))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@given(
+    height=st.integers(3, 9),
+    width=st.integers(3, 9),
+    shift=st.integers(0, 2),
+    flip=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_every_augmented_image_is_a_shifted_or_mirrored_original_with_its_own_label(height, width, shift, flip, seed):
+    images = np.random.default_rng(seed).integers(1, 256, (6, height, width, 3), dtype=np.uint8)
+    spec = ImageSpec(channels=3, height=height, width=width, classes=tuple("abcdef"), mean=(0.5,), std=(0.25,))
+    recipe = Recipe(epochs=1, batch_size=3, shift_px=shift, flip=flip, seed=seed)
+    seen = []
+    for batch, labels in Batches(images, np.arange(6), spec, recipe, torch.device("cpu")).epoch(0):
+        for image, label in zip(((batch * 0.25 + 0.5) * 255).round(), labels.tolist(), strict=True):
+            padded = functional.pad(torch.from_numpy(images[label]).permute(2, 0, 1), (shift,) * 4).float()
+            offsets = range(2 * shift + 1)
+            crops = [padded[:, y : y + height, x : x + width] for y in offsets for x in offsets]
+            assert any(torch.equal(image, crop) or (flip and torch.equal(image, crop.flip(2))) for crop in crops)
+            seen.append(label)
+    assert sorted(seen) == list(range(6))
+
+
+def test_the_rate_follows_its_schedule():
+    cycle, steps = Recipe(epochs=1), Recipe(epochs=1, schedule="steps", drops=(0.5, 0.75))
+    assert [rate_factor(cycle, progress) for progress in (0, 0.1, 0.2, 0.6, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
+    assert [rate_factor(steps, progress) for progress in (0, 0.5, 0.8)] == pytest.approx([1, 0.1, 0.01])
+
+
+@pytest.mark.parametrize("setting", [{"epochs": -1}, {"batch_size": 1}, {"peak_rate": float("nan")}, {"drops": (60,)}])
+def test_a_bad_recipe_is_refused_by_name(setting):
+    with pytest.raises(MethodError, match=next(iter(setting))):
+        Recipe(**{"epochs": 1, **setting})
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (32, 8, 1, 1)])
+def test_muon_keeps_a_filters_norm_and_steps_evenly_in_every_direction(shape):
+    with seeded(0):
+        weight = torch.nn.Parameter(torch.randn(shape))
+        weight.grad = torch.randn(shape) * torch.logspace(0, -1, shape[1]).view(-1, 1, 1)
+    before = weight.detach().clone()
+
+    Muon([weight], lr=0.001).step()
+
+    step = (weight.detach() - before).flatten(1)
+    strengths = torch.linalg.svdvals(step)
+    assert weight.norm().item() == pytest.approx(before.norm().item())
+    assert (step.norm() / before.norm()).item() == pytest.approx(0.001, rel=0.02)
+    assert strengths[0] / strengths[-1] < 2
+    assert (step * weight.grad.flatten(1)).sum() < 0
+
+
+def test_a_training_in_two_parts_follows_one_schedule_and_resumes_in_either(tmp_path):
+    def in_two_parts():
+        trainer, network, steps = support.trainer(tmp_path, epochs=3), support.fresh().network, []
+        trainer.on_step = lambda done, total: steps.append((done, total))
+        trainer.train(Objective(network, trainer.recipe), until_epoch=1)
+        trainer.train(Objective(network, trainer.recipe))
+        return network, steps, len(trainer.history)
+
+    first, again = in_two_parts(), in_two_parts()
+
+    assert first[1:] == ([(step, 12) for step in range(1, 13)], 3)
+    assert again[1:] == ([], 3)
+    assert support.same_state(first[0], again[0])
