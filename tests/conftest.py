@@ -28,3 +28,13 @@ def public_data():
     if not os.environ.get("EFFBENCH_TEST_DATA"):
         pytest.skip("EFFBENCH_TEST_DATA is not set")
     return Path(os.environ["EFFBENCH_TEST_DATA"]).absolute()
+
+
+@pytest.fixture
+def board(tmp_path_factory):
+    from tests.devices import sshd
+
+    if sshd.SSHD is None:
+        pytest.skip("needs an OpenSSH server")
+    with sshd.serve(tmp_path_factory.mktemp("board")) as running:
+        yield running

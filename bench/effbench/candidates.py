@@ -58,7 +58,9 @@ class Task:
             "choice": choice,
             "code": keys.code_digest(registry.EXPORT_CODE, _HERE / "graph.py"),
         }
-        wanted = [form for form in self.formats if form.precision in (candidate.precisions or [form.precision])]
+        wanted = [
+            form for form in self.formats if candidate.precisions is None or form.precision in candidate.precisions
+        ]
         return {form: self.folder.slot(FileRecord, format=form, **inputs) for form in wanted}
 
     def is_finished(self, slot: Slot[FileRecord]) -> bool:

@@ -94,7 +94,7 @@ def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
 
 
 def _macs(model: onnx.ModelProto) -> int | None:
-    values = (*model.graph.input, *model.graph.value_info)
+    values = (*model.graph.input, *model.graph.value_info, *model.graph.output)
     sizes = {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
     sizes |= {tensor.name: list(tensor.dims) for tensor in model.graph.initializer}
     shapes = {name: shape for name, shape in sizes.items() if all(shape)}
@@ -120,7 +120,8 @@ def _skeleton(model: onnx.ModelProto, input_shape: tuple[int, ...]) -> onnx.Mode
     image = next(value for value in model.graph.input if value.name not in stored)
     inputs = [helper.make_tensor_value_info(n, t.data_type, t.dims) for n, t in stored.items() if n not in small]
     inputs.append(helper.make_tensor_value_info(image.name, image.type.tensor_type.elem_type, input_shape))
-    graph = helper.make_graph(model.graph.node, "skeleton", inputs, [], list(small.values()))
+    outputs = [helper.make_empty_tensor_value_info(value.name) for value in model.graph.output]
+    graph = helper.make_graph(model.graph.node, "skeleton", inputs, outputs, list(small.values()))
     return helper.make_model(graph, opset_imports=model.opset_import)
 
 

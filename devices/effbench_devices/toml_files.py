@@ -1,6 +1,7 @@
 """Reads the TOML files that users write into dataclasses, naming whatever is wrong with them."""
 
 import difflib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,11 +34,29 @@ def convert(table: Table, kind: type[T], error: type[Exception], where: str) -> 
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as cause:
-        raise error(f"In {where}: {str(cause).replace('`$.', '`')}.") from cause
+        hint = _choices(str(cause), msgspec.inspect.type_info(kind))
+        raise error(f"In {where}: {str(cause).replace('`$.', '`')}.{hint}") from cause
+
+
+def _choices(problem: str, expected: msgspec.inspect.Type) -> str:
+    """The allowed values, if the problem is at a place that lists them."""
+    for name in re.findall(r"\.(\w+)|\[", problem.rpartition("`$")[2]):
+        expected = _without_none(expected)
+        if isinstance(expected, msgspec.inspect.DataclassType):
+            expected = next((field.type for field in expected.fields if field.name == name), expected)
+        else:
+            expected = getattr(expected, "item_type", None) or getattr(expected, "value_type", expected)
+    values = getattr(_without_none(expected), "values", None)
+    return f" Choose from: {', '.join(map(str, values))}." if values else ""
+
+
+def _without_none(kind: msgspec.inspect.Type) -> msgspec.inspect.Type:
+    return kind.types[0] if isinstance(kind, msgspec.inspect.UnionType) else kind
 
 
 def _unknown_key(value: object, expected: msgspec.inspect.Type) -> str | None:
     parts: list[tuple[object, msgspec.inspect.Type]] = []
+    expected = _without_none(expected)
     if isinstance(value, dict) and isinstance(expected, msgspec.inspect.DataclassType):
         fields = {field.name: field.type for field in expected.fields}
         for key in sorted(value.keys() - fields.keys()):

@@ -38,21 +38,20 @@ class Dataset:
             raise InputError(f"{name} has images of one class only, and a classifier needs two or more.")
         splits = {split: Split(split, np.ones(len(labels), bool)) for split, labels in source.labels.items()}
         self._train = splits.get("train")
+        held_out_count = round(_HELD_OUT_SHARE * len(source.labels.get("train", ())))
         if "test" in splits or "validation" in splits:
             self._test = splits.pop("test" if "test" in splits else "validation")
         elif pretrained:
             raise InputError(f"{name} has only training images, which the model has seen. Add a test split.")
         else:
-            self._test = self._hold_out(_HELD_OUT_SHARE)
+            self._test = self._hold_out(held_out_count)
         self.validation_in_test = "validation" not in splits and (pretrained or self._train is None)
         if self.validation_in_test:
-            self._validation = self._stratified(self._test, 0.2)
+            self._validation = self._stratified(self._test, round(len(self._test.chosen) / 5))
         elif "validation" in splits:
             self._validation = splits["validation"]
         else:
-            self._validation = self._hold_out(
-                min(_HELD_OUT_SHARE, _MAX_VALIDATION_IMAGES / len(splits["train"].chosen))
-            )
+            self._validation = self._hold_out(min(held_out_count, _MAX_VALIDATION_IMAGES))
         code = keys.code_digest(Path(__file__).parent)
         self.fingerprint = keys.digest([source.fingerprint, self.validation_in_test, code])
 
@@ -97,16 +96,15 @@ class Dataset:
     def _pictures(self, split: Split) -> Iterator[Image]:
         yield from compress(self._source.pictures(split.origin), split.chosen)
 
-    def _hold_out(self, share: float) -> Split:
+    def _hold_out(self, count: int) -> Split:
         assert self._train is not None
-        part = self._stratified(self._train, share)
+        part = self._stratified(self._train, count)
         self._train = Split("train", self._train.chosen & ~part.chosen)
         return part
 
-    def _stratified(self, split: Split, share: float) -> Split:
+    def _stratified(self, split: Split, count: int) -> Split:
         """A fixed part of the split that keeps the proportions of its classes."""
         rows = np.flatnonzero(split.chosen)
-        count = round(len(rows) * share)
         if count < 1:
             raise InputError(f"The {split.origin} split of {self.name} has {len(rows)} image(s), too few to divide.")
         # RandomState's stream is frozen, so the part is the same with every version of NumPy.

@@ -10,6 +10,7 @@ import random
 import re
 import resource
 import sys
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any, Callable
@@ -80,9 +81,10 @@ class Job:
         return {"bursts_ns": bursts_ns, "state": after, "warnings": board.disturbances(before, after)}
 
     def energy(self) -> Message:
-        """A sustained window of one file, or of idling if there is none."""
+        """A sustained window of one file, or of idling if there is none. `window_s` lengthens its parts."""
         work = self._sustained_work() if self._request["files"] else None
         with self._meter() as meter:
+            meter.timing = replace(meter.timing, window_s=max(meter.timing.window_s, self._request.get("window_s", 0)))
             before = board.snapshot(machine.sysroot())
             measured = energy.measure(meter, work)
             measured["warnings"] += board.disturbances(before, board.snapshot(machine.sysroot()))

@@ -63,6 +63,8 @@ def _run(request: Message, store: Store, status: Status) -> object:
         from .machine import describe
 
         return describe()
-    from .jobs import run
-
+    try:
+        from .jobs import run
+    except ImportError as error:
+        raise JobError(f"{sys.executable} lacks {error.name}. Install NumPy and onnxruntime in it.") from error
     return run(request, store, status)

@@ -1,0 +1,169 @@
+"""`bench profile`, on files as other people make them."""
+
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+import effbench
+from tests.bench.support import bench, bench_process, by_variant, read_rows, stamps, write_parquet
+from tests.devices import models
+
+
+def brightest_channel(path, shape, element="float"):
+    """Classifies an image by its brightest channel."""
+    axes = "[1, 2]" if shape.endswith("3") else "[2, 3]"
+    text = f"""net ({element}[{shape}] x) => (int64[N] label, float[N, 3] scores) {{
+        values = Cast <to = 1> (x)
+        scores = ReduceMean <axes = {axes}, keepdims = 0> (values)
+        label = ArgMax <axis = 1, keepdims = 0> (scores)
+    }}"""
+    return models.save(path, text, opset=11, ir_version=6).path
+
+
+@pytest.fixture
+def colours(tmp_path):
+    """21 images, of which the last 7 are labelled wrongly."""
+    pictures = [np.full((6, 6, 3), 100, np.uint8) + np.eye(3, dtype=np.uint8)[row % 3] * 100 for row in range(21)]
+    write_parquet(tmp_path / "colours" / "test.parquet", pictures, [(row + (row >= 14)) % 3 for row in range(21)])
+    return tmp_path / "colours"
+
+
+@pytest.mark.parametrize(
+    ("shape", "element", "batch"),
+    [("N, 3, 6, 6", "float", 1), ("4, 9, 9, 3", "uint8", 4), ("1, 3, H, W", "float16", 1), ("N, 5, 7, 3", "int8", 1)],
+)
+def test_any_layout_type_and_batch_size_is_scored_on_every_image(tmp_path, colours, shape, element, batch):
+    path = brightest_channel(tmp_path / "a.onnx", shape, element)
+    (row,) = effbench.profile(path, data=colours, quiet=True).table.to_dict("records")
+    assert (row["top1_pct"], row["batch"]) == (pytest.approx(100 * 14 / 21), batch)
+
+
+def test_scale_mean_and_std_reach_the_file(tmp_path, colours):
+    path = brightest_channel(tmp_path / "a.onnx", "N, 3, 6, 6")
+    assert bench("profile", path, "--data", colours, "--scale", 1, "--mean", "0,0,-150", "--out", "out").exit_code == 0
+    assert float(by_variant(tmp_path / "out")["a"]["top1_pct"]) == pytest.approx(100 * 6 / 21, abs=0.001)
+
+
+def test_lists_sweep_and_each_condition_has_its_own_reference_and_front(tmp_path):
+    files = [
+        models.convolutions(tmp_path / name / "model.onnx", depth).path for name, depth in [("old", 12), ("new", 1)]
+    ]
+
+    result = bench("profile", *files, "--batch", "1,8", "--layers", "--out", "out")
+
+    rows = read_rows(tmp_path / "out")
+    assert [(row["variant"], row["batch"], row["on_front"], row["top1_pct"]) for row in rows] == [
+        (variant, batch, on_front, "")
+        for batch in "18"
+        for variant, on_front in [("old/model", "false"), ("new/model", "true")]
+    ]
+    assert float(rows[2]["latency_ms"]) > 3 * float(rows[0]["latency_ms"])
+    assert (rows[1]["macs"], rows[1]["params"]) == (str(784 * 144 * 17 + 160), str(144 * 17 + 160))
+    assert float(rows[0]["resize_ms"]) > 0
+    layers = [row for row in read_rows(tmp_path / "out", "layers.csv") if row["batch"] == "1" and row["op"] == "Conv"]
+    assert [row["variant"] for row in layers] == ["old/model"] * 13 + ["new/model"] * 2
+    assert "Operator" in result.stdout
+
+
+def test_a_copy_of_the_reference_is_really_timed_and_remeasure_times_again(tmp_path):
+    path = models.convolutions(tmp_path / "a.onnx").path
+    copy = effbench.profile([path, path], out="out", quiet=True).sections[0].points[1]
+    first = stamps(tmp_path / "out", "records/timing-*")
+    effbench.profile([path, path], out="out", quiet=True)
+    assert stamps(tmp_path / "out", "records/timing-*") == first
+
+    effbench.profile([path, path], out="out", quiet=True, remeasure=True)
+
+    assert copy.speedup.low < copy.speedup.high
+    assert not set(stamps(tmp_path / "out", "records/timing-*").values()) & set(first.values())
+
+
+def test_external_weights_travel_with_the_file_and_count_in_its_identity(tmp_path, board):
+    model = onnx.load(models.convolutions(tmp_path / "inline.onnx").path)
+    onnx.save(model, tmp_path / "a.onnx", save_as_external_data=True, location="a.data", size_threshold=0)
+
+    def profiled():
+        return effbench.profile("a.onnx", out="out", quiet=True, **board.arguments).sections[0].points[0]
+
+    first = profiled()
+    (tmp_path / "a.data").write_bytes(bytes((tmp_path / "a.data").stat().st_size))
+
+    assert onnx.load(first.path).graph.initializer[0].raw_data
+    assert first.file.size_bytes == sum((tmp_path / name).stat().st_size for name in ("a.onnx", "a.data"))
+    assert (first.file.sparsity_pct, profiled().file.sparsity_pct) == (0, 100)
+    (tmp_path / "a.data").unlink()
+    assert "keeps its weights in a.data" in bench("profile", "a.onnx").stderr
+
+
+def test_a_file_that_fails_is_reported_with_exit_code_4_and_the_rest_are_measured(tmp_path, colours):
+    good = brightest_channel(tmp_path / "good.onnx", "N, 3, 6, 6")
+    models.save(tmp_path / "odd.onnx", "net (float[N, 784] x) => (float[N, 784] y) { y = NoSuchOperator (x) }")
+    models.convolutions(tmp_path / "ten.onnx")
+
+    result = bench("profile", good, "odd.onnx", "ten.onnx", "--data", colours, "--out", "out")
+
+    assert result.exit_code == 4
+    assert "odd on cpu: ONNX Runtime cannot load" in result.stdout
+    assert "ten on cpu: The file scores 10 classes, and the data has 3" in result.stdout
+    assert [(row["variant"], bool(row["top1_pct"])) for row in read_rows(tmp_path / "out")] == [
+        ("good", True),
+        ("ten", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["gone.onnx"], "gone.onnx does not exist"),
+        (["."], "is not a file"),
+        ([__file__], "is not an ONNX file"),
+        (["fixed.onnx", "empty.onnx"], "empty.onnx is not an ONNX file"),
+        (["fixed.onnx", "--batch", "1,2"], "fixed at 1. Use --batch 1, not 2"),
+        (["free.onnx"], "Name one with --resolution"),
+        (["fixed.onnx", "--scale", "0"], "--scale takes finite numbers above 0"),
+    ],
+)
+def test_bad_input_gets_one_message_and_exit_code_2(tmp_path, arguments, message):
+    brightest_channel(tmp_path / "fixed.onnx", "1, 3, 6, 6")
+    brightest_channel(tmp_path / "free.onnx", "N, 3, H, W")
+    (tmp_path / "empty.onnx").touch()
+    result = bench("profile", *arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+def test_profile_report_and_devices_work_where_torch_cannot_be_imported(tmp_path, monkeypatch):
+    (tmp_path / "site" / "torch").mkdir(parents=True)
+    (tmp_path / "site" / "torch" / "__init__.py").write_text("raise ModuleNotFoundError('torch', name='torch')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    models.convolutions(tmp_path / "a.onnx")
+    for command in [
+        ("profile", "a.onnx", "--data", "fashion-mnist-subset"),
+        ("report", "results/profile"),
+        ("devices",),
+    ]:
+        process = bench_process(*command)
+        assert process.returncode == 0, process.stderr
+
+
+def test_every_public_file_is_measured(public_data, tmp_path):
+    files = sorted((public_data / "onnx").rglob("*.onnx"))
+    table = effbench.profile(files, layers=True, out="out", quiet=True).table.set_index("variant")
+
+    assert len(table) == len(files) == 6
+    assert (table["macs"] > 0).all()
+    assert table.loc["mlperf-tiny-resnet8-float", "macs"] == 12_501_632
+    assert table.loc[["squeezenet-fp16", "mlperf-tiny-vww-qdq"], "precision"].tolist() == ["float16", "int8"]
+    shutil.move(tmp_path / "out", tmp_path / "moved")
+    onnx.load(tmp_path / "moved" / table.loc["mnist", "file"])
+
+
+@pytest.mark.parametrize(
+    ("name", "preprocessing", "top1_pct"),
+    [("mlperf-tiny-resnet8-float", {"scale": 1}, 87.19), ("winml-cifar10-cnn", {"mean": 0.5, "std": 0.5}, 65.77)],
+)
+def test_public_files_reach_their_known_accuracy(public_data, name, preprocessing, top1_pct):
+    results = effbench.profile(public_data / "onnx" / f"{name}.onnx", data=public_data / "cifar10", **preprocessing)
+    assert results.table["top1_pct"].tolist() == [pytest.approx(top1_pct, abs=0.011)]
