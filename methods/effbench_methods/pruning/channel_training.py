@@ -1,0 +1,75 @@
+"""Training under gates on whole channels and residual branches."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from effbench_methods.plain import Recipe
+from effbench_methods.pruning.allocation import Allocator
+from effbench_methods.pruning.gates import GatedNetwork
+from effbench_methods.pruning.masked_training import MaskedTraining
+from effbench_methods.pruning.masks import prunable_weights
+from effbench_methods.pruning.rules import Schedule
+
+_SCORE_MEMORY = 0.97  # For each step, so that a score is a mean over some 30 batches.
+_SWAP_MARGIN = 1.05  # A closed channel never sees the effect of its own updates, so near ties would swap for ever.
+
+
+class ChannelPruning(MaskedTraining):
+    """A gate's score is the mean of (dL/dgate)^2, which compares across layers (Molchanov et al., 2019).
+
+    Feedback keeps a closed channel's score alive, so that it can return.
+    """
+
+    network: GatedNetwork
+    survey_batches = 16
+
+    def __init__(
+        self, network: GatedNetwork, recipe: Recipe, schedule: Schedule, allocator: Allocator, remove_blocks: bool
+    ) -> None:
+        super().__init__(network, recipe, schedule)
+        self._allocator, self._remove_blocks = allocator, remove_blocks
+
+    def before_step(self, step: int, total_steps: int) -> None:
+        self.advance(step)
+
+    def before_update(self) -> None:
+        self.observe()
+
+    @torch.no_grad()
+    def observe(self) -> None:
+        network, coupling = self.network, self.network.coupling
+        observed = torch.zeros_like(network.scores)
+        channels, blocks = network.parts(observed)
+        for group, scores in zip(coupling.groups, channels, strict=True):
+            if not group.fixed:
+                scores.copy_(self._gate_gradient(group.norms or group.writers).square())
+        for index, block in enumerate(coupling.blocks):
+            blocks[index] = self._gate_gradient(block.layers[-1:]).square().sum()
+        network.scores.lerp_(observed, 1 - _SCORE_MEMORY)
+
+    def refresh(self, sparsity: float) -> None:
+        network, regrows = self.network, self.schedule.rule.regrows
+        scores = torch.where(network.mask, _SWAP_MARGIN * network.scores, network.scores if regrows else -1.0).cpu()
+        channels, blocks = network.parts(scores.double().clamp(min=0))
+        plan = self._allocator.greedy(
+            self._allocator.whole() if regrows else network.plan,
+            1 - sparsity,
+            [group.numpy() for group in channels],
+            blocks.numpy() if self._remove_blocks else None,
+        )
+        network.follow(plan, scores)
+
+    def pruning_error(self) -> float:
+        kept, whole = (
+            sum(float(weight.detach().square().sum()) for weight in prunable_weights(network).values())
+            for network in (self.network.compact(), self.network.backbone)
+        )
+        return 1 - kept / whole
+
+    def _gate_gradient(self, layers: Sequence[str]) -> Tensor:
+        """Scaling a channel's parameters scales its output, so dL/dgate is the sum of p * dL/dp: no further pass."""
+        parameters = [p for name in layers for p in self.network.backbone.get_submodule(name).parameters()]
+        terms = [(p * (0 if p.grad is None else p.grad)).reshape(len(p), -1).sum(1) for p in parameters]
+        return torch.stack(terms).sum(0)
