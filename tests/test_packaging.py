@@ -4,6 +4,7 @@ import msgspec
 import pytest
 from packaging.requirements import Requirement
 
+TORCH = {"torch", "torchvision", "timm"}
 ROOT = Path(__file__).parents[1]
 DEPENDENCIES = [
     Requirement(line) for line in msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]["dependencies"]
@@ -13,14 +14,14 @@ DEPENDENCIES = [
 def test_the_install_without_torch_lists_every_other_dependency():
     lines = (ROOT / "requirements-measure.txt").read_text().splitlines()
     listed = {Requirement(line) for line in lines if not line.startswith("#")}
-    assert listed == {dependency for dependency in DEPENDENCIES if dependency.name != "torch"}
+    assert listed == {dependency for dependency in DEPENDENCIES if dependency.name not in TORCH}
 
 
 @pytest.mark.parametrize(
     ("kernel", "left_alone"),
     [
-        ("5.15.148-tegra", {"torch", "onnxruntime"}),
-        ("6.8.12-tegra", {"torch", "onnxruntime"}),
+        ("5.15.148-tegra", {*TORCH, "onnxruntime"}),
+        ("6.8.12-tegra", {*TORCH, "onnxruntime"}),
         ("6.1.0-18-amd64", set()),
     ],
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 from effbench import keys
 from effbench.data.dataset import Dataset
 from effbench.data.source import Shape
+from effbench.errors import InputError
 from effbench.folder import RunFolder, Slot
 from effbench.progress import Progress
 from effbench.records import Failure, FileRecord, TrainingRecord
@@ -25,7 +26,7 @@ class Task:
     """What all the candidates of a run start from, and where their files go."""
 
     folder: RunFolder
-    dataset: Dataset
+    dataset: Dataset | None
     shape: Shape
     model: str
     weights: HashedFile | None
@@ -34,10 +35,15 @@ class Task:
     formats: Sequence[FileFormat]
 
     def training_slot(self, candidate: Candidate) -> Slot[TrainingRecord]:
-        code = (*registry.SHARED_CODE, registry.method_code(candidate.method), _HERE / "workshop.py")
+        code = (
+            *registry.SHARED_CODE,
+            registry.method_code(candidate.method),
+            _HERE / "workshop.py",
+            _HERE / "materials.py",
+        )
         return self.folder.slot(
             TrainingRecord,
-            data=self.dataset.fingerprint,
+            data=self.dataset and self.dataset.fingerprint,
             shape=self.shape,
             model=self.model,
             weights=self.weights and self.weights.sha256,
@@ -51,16 +57,20 @@ class Task:
             torch=version("torch"),
         )
 
-    def file_slots(self, candidate: Candidate, choice: str) -> dict[FileFormat, Slot[FileRecord]]:
+    def file_slots(
+        self, candidate: Candidate, training: TrainingRecord, choice: str
+    ) -> dict[FileFormat, Slot[FileRecord]]:
         inputs = {
             "training": self.training_slot(candidate).name,
             "name": candidate.name,
             "choice": choice,
             "code": keys.code_digest(registry.EXPORT_CODE, _HERE / "graph.py"),
         }
-        wanted = [
-            form for form in self.formats if candidate.precisions is None or form.precision in candidate.precisions
-        ]
+        wanted = [f for f in self.formats if candidate.precisions is None or f.precision in candidate.precisions]
+        if training.precision:
+            wanted = [FileFormat(precision=training.precision)]
+        elif not (self.dataset and self.dataset.has_training_images):
+            wanted = [form for form in wanted if not form.int8_scheme]  # There is nothing to calibrate it on.
         return {form: self.folder.slot(FileRecord, format=form, **inputs) for form in wanted}
 
     def is_finished(self, slot: Slot[FileRecord]) -> bool:
@@ -69,9 +79,10 @@ class Task:
 
     def has_all_files(self, candidate: Candidate) -> bool:
         training = self.training_slot(candidate).read()
-        choices = training.choices if training else []
-        return bool(choices) and all(
-            self.is_finished(slot) for choice in choices for slot in self.file_slots(candidate, choice).values()
+        return training is not None and all(
+            self.is_finished(slot)
+            for choice in training.choices
+            for slot in self.file_slots(candidate, training, choice).values()
         )
 
 
@@ -91,6 +102,9 @@ def make_files(task: Task, candidates: Sequence[Candidate], progress: Progress) 
         from effbench.workshop import Workshop  # Imports torch, which a repeated run never needs.
 
         workshop = Workshop(task, unfinished, progress)
+        # A suite may lose its baselines for want of training images, but not its reference or all else.
+        if not (workshop.can_make(candidates[0]) and any(map(workshop.can_make, candidates[1:] or candidates))):
+            raise InputError("This suite needs training images. Give --data that has a train split.")
         for candidate in unfinished:
             failures = workshop.make(candidate)
             for failure in failures:
@@ -101,6 +115,8 @@ def make_files(task: Task, candidates: Sequence[Candidate], progress: Progress) 
         training_slot = task.training_slot(candidate)
         if training := training_slot.read():
             made.trainings[candidate.name] = training_slot.name
-            slots = (item for choice in training.choices for item in task.file_slots(candidate, choice).items())
+            slots = (
+                item for choice in training.choices for item in task.file_slots(candidate, training, choice).items()
+            )
             made.files += [(form, slot) for form, slot in slots if task.is_finished(slot)]
     return made

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from effbench.errors import InputError
 
@@ -18,6 +20,7 @@ _WEIGHT_INPUT |= {"QLinearConv": 3, "QLinearMatMul": 3}
 _UNWRAPPED = {"DequantizeLinear", "QuantizeLinear", "Cast", "Identity", "Transpose", "Reshape"}
 _NORMS = {"BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization"}
 _PRECISIONS = {"FLOAT": "float32", "DOUBLE": "float64", "UINT8": "int8", "UINT4": "int4"}  # Others keep their names.
+_MAX_CONSTANT_STEPS = 32
 _SHAPE_VALUES = 64  # Larger constants cannot be shapes, so shape inference does not need their contents.
 
 
@@ -56,6 +59,8 @@ def census(model: onnx.ModelProto, input_shape: tuple[int, ...], images: int = 1
     def stored(name: str) -> TensorProto | None:
         while name not in constants and name in producers and producers[name].op_type in _UNWRAPPED:
             name = producers[name].input[0]
+        if name not in constants and (nodes := _constant_steps(name, producers, constants)):
+            constants[name] = _evaluate(nodes, constants, model)
         return constants.get(name)
 
     weights: dict[int, TensorProto] = {}
@@ -91,6 +96,27 @@ def census(model: onnx.ModelProto, input_shape: tuple[int, ...], images: int = 1
 def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
     inline = {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
     return {tensor.name: tensor for tensor in graph.initializer} | inline
+
+
+def _constant_steps(name: str, producers: Mapping[str, NodeProto], constants: Container[str]) -> list[NodeProto]:
+    """The nodes, in order, that compute `name` from constants alone, as they do for packed or sparse weights."""
+    nodes, wanted = [], [name]
+    while wanted:
+        if (each := wanted.pop()) and each not in constants:
+            if each not in producers or len(nodes) > _MAX_CONSTANT_STEPS:
+                return []
+            nodes.append(producers[each])
+            wanted += producers[each].input
+    return list({id(node): node for node in reversed(nodes)}.values())
+
+
+def _evaluate(nodes: list[NodeProto], constants: Mapping[str, TensorProto], model: onnx.ModelProto) -> TensorProto:
+    from onnx.reference import ReferenceEvaluator
+
+    stored = [constants[name] for name in {name for node in nodes for name in node.input} if name in constants]
+    graph = helper.make_graph(nodes, "constant", [], [helper.make_empty_tensor_value_info(nodes[-1].output[0])], stored)
+    values: Any = ReferenceEvaluator(helper.make_model(graph, opset_imports=model.opset_import)).run(None, {})
+    return numpy_helper.from_array(values[0])
 
 
 def _macs(model: onnx.ModelProto) -> int | None:

@@ -36,6 +36,7 @@ class Point:
     power_w: float | None
     peak_memory_mb: float
     copy_ms: float | None
+    integer_convs_pct: float | None
     resize_ms: Estimate | None
     provider_options: dict[str, object]
     layers: list[Layer]
@@ -74,6 +75,7 @@ def read_point(folder: RunFolder, entry: Entry, condition: Condition, reference:
         power_w=mean_power_w(energy) if energy else None,
         peak_memory_mb=timing.probe["peak_memory_mb"],
         copy_ms=timing.probe["copy_ms"],
+        integer_convs_pct=timing.probe["integer_convs_pct"],
         resize_ms=statistics.typical_time(resize.rounds_ns).scaled(1e-6) if resize else None,
         provider_options=timing.probe["provider_options"],
         layers=layers.layers if layers else [],

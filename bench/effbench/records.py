@@ -14,7 +14,8 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TrainingRecord:
-    choices: list[str]
+    choices: list[str]  # Empty if it was left out for want of training images.
+    precision: str | None = None  # Where the method fixes it.
     hardware: str
     history: list[dict[str, float]]  # An entry for each epoch.
 
@@ -62,6 +63,7 @@ class AccuracyRecord:
     test: Hits
     validation: Hits
     held_out: Hits  # The test images that are not also validation images.
+    difficulty_counts: list[int]  # A histogram of 1 - p(true class) over the test images.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

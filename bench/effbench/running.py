@@ -13,6 +13,7 @@ from effbench.progress import Progress
 from effbench_devices.files import HashedFile
 from effbench_devices.station import Station
 from effbench_methods import backbones
+from effbench_methods.backbones import library
 from effbench_methods.plain import FileFormat, Int8Scheme
 
 if TYPE_CHECKING:
@@ -53,35 +54,43 @@ def run(
         # Imported once the devices have answered, so that a wrong one is reported at once.
         from effbench.candidates import Task, make_files
         from effbench.data import open_dataset
+        from effbench.data.source import Shape
         from effbench.folder import RunFolder
         from effbench.records import Manifest
         from effbench.reports import draw
         from effbench.sweep import Subject, Sweep
 
-        dataset = open_dataset(data, pretrained=checkpoint is not None)
-        height, width = image_size(resolution, "--resolution") or dataset.shape[:2]
+        # The default images have nothing to do with someone's checkpoint, so it gets none unless they are named.
+        dataset = None if checkpoint and data is None else open_dataset(data, pretrained=checkpoint is not None)
+        side = library.usual_side(model)
+        shape = dataset.shape_for(side) if dataset else Shape(side, side, 3)
+        height, width = image_size(resolution, "--resolution") or shape[:2]
         task = Task(
             folder=RunFolder(Path(out or Path("results", resolved.name))),
             dataset=dataset,
-            shape=dataset.shape._replace(height=height, width=width),
+            shape=shape._replace(height=height, width=width),
             model=model,
             weights=checkpoint,
-            mean=channel_values(mean, "--mean", dataset.shape.channels),
-            std=channel_values(std, "--std", dataset.shape.channels),
+            mean=channel_values(mean, "--mean", shape.channels),
+            std=channel_values(std, "--std", shape.channels),
             formats=list(dict.fromkeys(form for station in stations for form in _formats(station))),
         )
         with task.folder.claimed():
-            facts = {"channel_multiple": max(station.channel_multiple for station in stations)}
+            facts = {
+                "channel_multiple": max(station.channel_multiple for station in stations),
+                "widest_weight_bits": 7 if any(station.int8_scheme == "u8s7" for station in stations) else 8,
+            }
             made = make_files(task, [candidate.for_devices(facts) for candidate in resolved.candidates], progress)
             sweep = Sweep(task.folder, dataset, progress, remeasure=how.remeasure)
             for station in stations:
-                subjects = [Subject.of(slot, task.shape) for form, slot in made.files if form in _formats(station)]
+                subjects = [Subject.of(slot, task.shape) for form, slot in made.files if _suits(form, station)]
                 subjects.sort(key=lambda subject: subject.variant != suites.REFERENCE)
                 sweep.measure(station, subjects, how.conditions())
             sweep.require_results()
+            subject = f"{model} on {dataset.name}" if dataset else model
             budget = f"effort {effort}, {resolved.candidates[0].recipe.epochs} epoch(s)"
             manifest = Manifest(
-                title=f"{resolved.name}: {model} on {dataset.name} at {width} x {height} ({budget})",
+                title=f"{resolved.name}: {subject} at {width} x {height} ({budget})",
                 sheets=sweep.sheets,
                 trainings=made.trainings,
                 failures=made.failures + sweep.failures,
@@ -90,7 +99,7 @@ def run(
                 "effbench": version("effbench"),
                 "suite": resolved,
                 "effort": effort,
-                "data": str(data or dataset.name),
+                "data": dataset and str(data or dataset.name),
                 "model": model,
                 "weights": weights and str(weights),
                 "mean": task.mean,
@@ -115,6 +124,10 @@ def _checkpoint(weights: str | Path | None, normalised: bool) -> HashedFile | No
             "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225; for none, give --mean 0 --std 1."
         )
     return HashedFile.read(Path(weights))
+
+
+def _suits(form: FileFormat, station: Station) -> bool:
+    return not station.is_torch if form.is_learned else form in _formats(station)
 
 
 def _formats(station: Station) -> list[FileFormat]:

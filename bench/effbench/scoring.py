@@ -16,6 +16,7 @@ from effbench_devices.errors import JobFailedError
 from effbench_devices.files import HashedFile
 from effbench_devices.station import Condition, Station
 from effbench_devices.transport import WORKER_CODE
+from effbench_methods.plain import DIFFICULTY_BINS
 
 _SAME_WITHIN = 1e-4  # Of the largest score: float32 rounding passes, and one step of an int8 grid does not.
 _MAX_THREADS = 8
@@ -44,7 +45,9 @@ class Scorer:
             on_host = station.device.ssh is not None and self._host_computes_the_same(station, file, shape)
             result = self._predict(self._host() if on_host else station, file, self._images(shape))
             graded = self._dataset.grade(np.array(result["classes"]))
-            slot.write(AccuracyRecord(on_host=on_host, **{name: Hits.of(correct) for name, correct in graded.items()}))
+            hits = {name: Hits.of(correct) for name, correct in graded.items()}
+            counts, _ = np.histogram(result["difficulties"], DIFFICULTY_BINS, (0, 1))
+            slot.write(AccuracyRecord(on_host=on_host, difficulty_counts=counts.tolist(), **hits))
         return slot.name
 
     def _host_computes_the_same(self, board: Station, file: HashedFile, shape: Shape) -> bool:
@@ -60,4 +63,5 @@ class Scorer:
     def _predict(self, station: Station, file: HashedFile, images: HashedFile, keep_scores: bool = False) -> Any:
         condition = Condition(threads=min(station.machine["usable_cpus"], _MAX_THREADS))
         details: dict[str, Any] = {"preprocessing": self._preprocessing, "class_count": len(self._dataset.classes)}
+        details["labels"] = [] if keep_scores else self._dataset.test_labels.tolist()
         return station.run("predict", [file, images], condition, keep_scores=keep_scores, **details)

@@ -71,6 +71,7 @@ def _row(section: Section, point: Point, folder: Path) -> Row:
         "missed_deadlines_pct": point.missed_deadlines_pct,
         "copy_ms": point.copy_ms,
         **_interval("resize", "_ms", point.resize_ms),
+        "integer_convs_pct": point.integer_convs_pct,
         "int8_scheme": file.int8_scheme,
         "provider_options": json.dumps(point.provider_options) if point.provider_options else None,
         "note": file.note,

@@ -5,29 +5,26 @@ import shutil
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-import numpy as np
 from torch import nn
 
 from effbench import atomic, graph
 from effbench.candidates import Task
 from effbench.errors import InputError
 from effbench.folder import Slot
+from effbench.materials import Materials
 from effbench.progress import Progress
 from effbench.records import Failure, FileRecord, TrainingRecord
 from effbench.suites import Candidate
 from effbench_devices.toml_files import convert
 from effbench_devices.worker.lock import machine_lock
-from effbench_methods import backbones, registry
-from effbench_methods.backbones.weights import load_pretrained
+from effbench_methods import registry
 from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.export import CALIBRATION_IMAGES, Exporter
 from effbench_methods.interface import Method, Variant
-from effbench_methods.plain import FileFormat, ImageSpec
-from effbench_methods.training.batches import Batches
+from effbench_methods.plain import FileFormat
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import Trainer, seeded
 
-_STATISTICS_IMAGES = 2000
 _SPARE_BYTES = 20_000_000  # For records and reports.
 _CHECKPOINT_COPIES = 4  # Weights and momentum, with the last epoch's still in place.
 
@@ -37,39 +34,49 @@ class Workshop:
         """Checks the model, the options, the images and the disk, so that none of them fails after a training."""
         self._task, self._progress = task, progress
         self._sources: dict[tuple[str, str], Variant] = {}
-        self._spec = self._image_spec(task.mean, task.std)
+        self._materials = Materials(task)
         needed_bytes = _SPARE_BYTES + sum(self._disk_bytes(candidate) for candidate in candidates)
         if needed_bytes > shutil.disk_usage(task.folder.path).free:
             raise InputError(f"The run needs {needed_bytes / 1e6:,.0f} MB in {task.folder.path}. Free some space.")
-        with progress.stage(f"Reading {task.dataset.name}"):
-            self._images, self._labels = task.dataset.training(task.shape)
-            task.dataset.scored_images(task.shape)
-        sample = self._images[:: max(1, len(self._images) // _STATISTICS_IMAGES)] / np.float64(255)
-        mean, std = sample.mean(axis=(0, 1, 2)), np.maximum(sample.std(axis=(0, 1, 2)), 1 / 255)
-        self._spec = self._image_spec(task.mean or mean.round(4).tolist(), task.std or std.round(4).tolist())
+        self._materials.read_images(progress)
+
+    def can_make(self, candidate: Candidate) -> bool:
+        """Whether it has, or needs no, training images."""
+        trains_nothing = candidate.method == "dense" and (self._task.weights or candidate.after)
+        own = self._materials.has_images or trains_nothing or not getattr(_method(candidate), "needs_images", True)
+        return bool(own) and (candidate.after is None or self.can_make(candidate.after))
 
     def make(self, candidate: Candidate) -> list[Failure]:
         """Write the candidate's files and records, and say which of them failed."""
+        slot, method = self._task.training_slot(candidate), _method(candidate)
+        if not self.can_make(candidate):
+            self._progress.say(f"Leaving out {candidate.name}, which needs training images.")
+            slot.write(TrainingRecord(choices=[], hardware="", history=[]))
+            return []
         failures = []
         with machine_lock(False, lambda: self._progress.status("waiting for another effbench run")) as give_way:
             try:
                 network, trainer = self._fit(candidate, give_way)
             except VariantError as error:
                 return [Failure(candidate.name, None, str(error))]
-            choices = list(_method(candidate).choices(network))
-            record = TrainingRecord(choices=choices, hardware=str(trainer.hardware), history=trainer.history)
-            self._task.training_slot(candidate).write(record)
+            record = TrainingRecord(
+                choices=list(method.choices(network)),
+                precision=getattr(method, "precision", None),
+                hardware=str(trainer.hardware),
+                history=trainer.history,
+            )
+            slot.write(record)
             with self._progress.stage(f"Exporting {candidate.name}") as advance:
-                for done, choice in enumerate(choices, start=1):
-                    failures += self._export(candidate, network, choice, trainer)
-                    advance(done, len(choices))
+                for done, choice in enumerate(record.choices, start=1):
+                    failures += self._export(candidate, record, network, choice, trainer)
+                    advance(done, len(record.choices))
                     give_way()
         return failures
 
     def _fit(self, candidate: Candidate, give_way: Callable[[], None]) -> tuple[nn.Module, Trainer]:
         """Train the candidate, or load its finished training."""
         source = self._trained_source(candidate.after, candidate.choice, give_way) if candidate.after else None
-        source = source or self._starting_point(candidate)
+        source = source or self._materials.network(candidate.recipe)
         with seeded(candidate.recipe.seed):
             network = _method(candidate).build(source)
         hardware = Hardware.best(candidate.recipe.bfloat16)
@@ -80,7 +87,7 @@ class Workshop:
                 give_way()
 
             trainer = Trainer(
-                batches=Batches(self._images, self._labels, self._spec, candidate.recipe, hardware.device),
+                batches=self._materials.batches(candidate.recipe, hardware.device),
                 recipe=candidate.recipe,
                 hardware=hardware,
                 checkpoint=self._task.folder.path / "checkpoints" / f"{self._task.training_slot(candidate).name}.pt",
@@ -96,26 +103,27 @@ class Workshop:
             self._sources[parent.name, choice] = _method(parent).extract(network, choice, trainer)
         return self._sources[parent.name, choice]
 
-    def _starting_point(self, candidate: Candidate) -> Variant:
-        task = self._task
-        with seeded(candidate.recipe.seed):
-            if task.weights:
-                return Variant(load_pretrained(task.model, self._spec, task.weights.path))
-            return Variant(backbones.create(task.model, self._spec), trained=False)
-
-    def _export(self, candidate: Candidate, network: nn.Module, choice: str, trainer: Trainer) -> list[Failure]:
-        slots = self._task.file_slots(candidate, choice)
+    def _export(
+        self, candidate: Candidate, record: TrainingRecord, network: nn.Module, choice: str, trainer: Trainer
+    ) -> list[Failure]:
+        slots = self._task.file_slots(candidate, record, choice)
         missing = {form: slot for form, slot in slots.items() if not self._task.is_finished(slot)}
         if not missing:
             return []
         variant = _method(candidate).extract(network, choice, trainer)
         name = "-".join(filter(None, [candidate.name, choice]))
-        origin = {"effbench": version("effbench"), "model": self._task.model, "data": self._task.dataset.name}
+        origin = {"effbench": version("effbench"), "model": self._task.model}
+        origin |= {"data": self._task.dataset.name} if self._task.dataset else {}
         origin |= {"method": candidate.chain, "variant": name}
-        exporter = Exporter(variant, self._spec, trainer.batches.pixels(CALIBRATION_IMAGES), origin)
+        pixels = (
+            trainer.batches.pixels if self._materials.has_images and not record.precision else self._materials.noise
+        )
+        exporter = Exporter(variant, self._materials.spec, pixels(CALIBRATION_IMAGES), origin)
         failures = []
         for form, slot in missing.items():
-            full_name = name if form.precision == "float32" else f"{name}-{form.precision}"
+            full_name = (
+                name if form.precision == "float32" or name.endswith(form.precision) else f"{name}-{form.precision}"
+            )
             try:
                 self._save(exporter, form, slot, full_name, candidate.chain, variant)
             except VariantError as error:
@@ -130,7 +138,8 @@ class Workshop:
         # With its content in its name, a file never replaces one that an earlier report describes.
         path = f"models/{name}.{sha256[:8]}.{form.container}"
         atomic.write(self._task.folder.path / path, content)
-        census = graph.census(exporter.float_model, (1, self._spec.channels, self._spec.height, self._spec.width))
+        spec = self._materials.spec
+        census = graph.census(exporter.model(form), (1, spec.channels, spec.height, spec.width))
         record = FileRecord(
             variant=name,
             method=method,
@@ -149,28 +158,18 @@ class Workshop:
 
     def _disk_bytes(self, candidate: Candidate) -> int:
         """Also builds the candidate once, on an untrained network, which shows whether its method can apply."""
+        source = self._materials.network(candidate.recipe)
+        trained = Variant(source.network)
         if candidate.after:
             parent = _method(candidate.after)
-            if candidate.choice not in (offered := parent.choices(parent.build(self._starting_point(candidate)))):
+            if candidate.choice not in (offered := parent.choices(parent.build(trained))):
                 raise InputError(f"{candidate.name}'s choice must be one of {candidate.after.name}'s: {offered}.")
-        source = self._starting_point(candidate)
         try:
-            network = _method(candidate).build(Variant(source.network, source.trained or bool(candidate.after)))
+            network = _method(candidate).build(trained if candidate.after else source)
         except MethodError as error:
             raise MethodError(f"{candidate.name} cannot be made. {error}") from error
         files = len(_method(candidate).choices(network)) * len(self._task.formats)
         return (files + _CHECKPOINT_COPIES) * sum(parameter.nbytes for parameter in network.parameters())
-
-    def _image_spec(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> ImageSpec:
-        height, width, channels = self._task.shape
-        return ImageSpec(
-            channels=channels,
-            height=height,
-            width=width,
-            classes=self._task.dataset.classes,
-            mean=tuple(mean or [0.0]),
-            std=tuple(std or [1.0]),
-        )
 
 
 def _method(candidate: Candidate) -> Method:

@@ -22,7 +22,11 @@ class Variant:
 
 @runtime_checkable
 class Method(Protocol):
-    """A technique. Implement it as a frozen dataclass, whose fields become its options in suite files."""
+    """A technique. Implement it as a frozen dataclass, whose fields become its options in suite files.
+
+    It may also have `needs_images = False`, if it works without training images; and a `precision` such as "w4a4", if
+    its variants hold their own integers and are to be exported as they are.
+    """
 
     def build(self, source: Variant) -> nn.Module:
         """Prepare the network to train, leaving `source` unchanged. Raise MethodError if the method cannot apply."""

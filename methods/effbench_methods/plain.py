@@ -5,6 +5,8 @@ from typing import Literal, get_args
 
 from effbench_methods.errors import MethodError
 
+DIFFICULTY_BINS = 10  # Of the histograms of 1 - p(true class).
+
 Schedule = Literal["one-cycle", "steps"]
 Int8Scheme = Literal["u8s8", "u8s7", "s8s8", "s8s8-symmetric"]
 
@@ -26,8 +28,12 @@ class FileFormat:
     """One kind of file that a device runs."""
 
     container: Literal["onnx", "pt2"] = "onnx"
-    precision: Literal["float32", "float16", "int8"] = "float32"
+    precision: str = "float32"  # Or float16, int8, or like w4a4 for a network that holds its own integers.
     int8_scheme: Int8Scheme | None = None
+
+    @property
+    def is_learned(self) -> bool:
+        return self.precision.startswith("w")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -30,7 +30,9 @@ class point(SimpleNamespace):
             speedup=around.scaled(speedup),
             latency_ms=around.scaled(10 / speedup),
             energy_mj=energy_mj and around.scaled(energy_mj),
-            accuracy=AccuracyRecord(test=hits(test), validation=hits(validation), held_out=hits(test)),
+            accuracy=AccuracyRecord(
+                test=hits(test), validation=hits(validation), held_out=hits(test), difficulty_counts=[]
+            ),
             top1_pct=accuracy.top1(hits(test).correct),
             val_top1_pct=validation / 10,
         )

@@ -1,4 +1,4 @@
-"""The default run from an empty cache, the same command again, and --help. With `float32`, training without bfloat16."""
+"""The default run from an empty cache, the same command again, and --help. `float32` turns bfloat16 off."""
 
 import sys
 from importlib.resources import files

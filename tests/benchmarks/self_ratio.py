@@ -1,4 +1,4 @@
-"""A file against a copy of itself, beside a busy neighbour: how near 1 the ratio is, and how often its interval covers 1.
+"""A file against a copy of itself, beside a busy neighbour: how near 1 the ratio is, and whether its interval covers 1.
 
 Arguments: the number of tries, then the number of threads.
 """
@@ -51,7 +51,8 @@ with scratch() as folder, connect(device.find("cpu")) as station:
                 outcomes[name].append((abs(ratio.value - 1), ratio.covers(1), (time.perf_counter() - started_s) / 2))
         finally:
             neighbour.kill()
-for name, rows in (outcomes | {"all": [row for rows in outcomes.values() for row in rows]}).items():
+outcomes["all"] = [row for rows in outcomes.values() for row in rows]
+for name, rows in outcomes.items():
     errors, covered, each_s = np.array(rows).T
     print(
         f"{name}: {len(rows)} tries, {np.mean(errors <= 0.02):.1%} within 2% (worst {errors.max():.2%}), "

@@ -8,7 +8,7 @@ import torch
 
 from effbench_methods import registry
 from effbench_methods.export import Exporter
-from effbench_methods.interface import Method
+from effbench_methods.interface import Method, Variant
 from effbench_methods.plain import FileFormat
 from tests.methods import support
 
@@ -17,14 +17,18 @@ pytestmark = pytest.mark.parametrize("name", sorted(registry.installed()))
 
 def fitted(name, folder, **changes):
     method = registry.method_class(name)()
-    trainer = replace(support.trainer(folder, epochs=2), **changes)
-    network = method.build(support.fresh())
+    trainer = replace(support.trainer(folder, epochs=2, max_images=32, batch_size=8), **changes)
+    network = method.build(Variant(support.fresh().network))
     method.fit(network, trainer)
     return method, network, trainer
 
 
 def test_a_method_leaves_its_inputs_alone_and_its_variants_export(name, tmp_path):
-    method, source, trainer = registry.method_class(name)(), support.fresh(), support.trainer(tmp_path)
+    method, source, trainer = (
+        registry.method_class(name)(),
+        Variant(support.fresh().network),
+        support.trainer(tmp_path, max_images=16),
+    )
     assert isinstance(method, Method)
     network = method.build(source)
     method.fit(network, trainer)
@@ -37,7 +41,8 @@ def test_a_method_leaves_its_inputs_alone_and_its_variants_export(name, tmp_path
     assert support.same_state(source.network, support.fresh().network)
     assert support.same_state(network, trained)
     assert not any(module.training for module in variant.network.modules())
-    content = Exporter(variant, support.FASHION, support.pixels(), {}).file(FileFormat())
+    precision = getattr(method, "precision", "float32")
+    content = Exporter(variant, support.FASHION, support.pixels(), {}).file(FileFormat(precision=precision))
     assert support.run_onnx(content, support.pixels(3)).shape == (3, 10)
 
 

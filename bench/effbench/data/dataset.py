@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from effbench import atomic, keys
-from effbench.data.pictures import suitable_shape, to_array
+from effbench.data.pictures import SMALL_SIDE, suitable_shape, to_array
 from effbench.data.source import Shape, Source
 from effbench.errors import InputError
 from effbench_devices.files import HashedFile
@@ -61,10 +61,22 @@ class Dataset:
             return f"{self.name}: {self._test.chosen.sum():,} test images, of which {validation}"
         return f"{self.name}: {self._test.chosen.sum():,} test and {validation}"
 
+    @property
+    def has_training_images(self) -> bool:
+        return self._train is not None
+
     @cached_property
     def shape(self) -> Shape:
-        """What networks are built for, unless the user names a resolution."""
-        return suitable_shape(islice(self._pictures(self._test), _SAMPLED_PICTURES))
+        """For a network that is made for small images."""
+        return self.shape_for(SMALL_SIDE)
+
+    def shape_for(self, usual_side: int) -> Shape:
+        """For a network that is made for images of about that side."""
+        return suitable_shape(islice(self._pictures(self._test), _SAMPLED_PICTURES), usual_side)
+
+    @property
+    def test_labels(self) -> NDArray[np.int64]:
+        return self._labels(self._test)
 
     def training(self, shape: Shape) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """N x H x W x C images and their labels."""
@@ -82,7 +94,7 @@ class Dataset:
 
     def grade(self, predicted: NDArray[np.int64]) -> dict[str, NDArray[np.bool_]]:
         """Which predictions are right, on the `test`, `validation` and `held_out` images."""
-        test_labels = self._labels(self._test)
+        test_labels = self.test_labels
         test = predicted[: len(test_labels)] == test_labels
         if self.validation_in_test:
             used = self._validation.chosen[self._test.chosen]

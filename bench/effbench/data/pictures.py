@@ -9,8 +9,7 @@ from PIL import Image
 from effbench.data.source import Shape
 
 _GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "I;16L"}
-_LARGEST_KEPT_SIDE = 64
-_SMALL_SIDE = 32
+SMALL_SIDE = 32
 
 
 def to_array(picture: Image.Image, shape: Shape) -> NDArray[np.uint8]:
@@ -22,10 +21,10 @@ def to_array(picture: Image.Image, shape: Shape) -> NDArray[np.uint8]:
     return np.asarray(picture).reshape(shape)
 
 
-def suitable_shape(sample: Iterable[Image.Image]) -> Shape:
-    """The pictures' own size if they share a small one. Otherwise 32 x 32, which the backbones are made for."""
+def suitable_shape(sample: Iterable[Image.Image], usual_side: int) -> Shape:
+    """The pictures' own size if they share one, of at most twice the usual side. Otherwise the usual square."""
     kinds = {(picture.size, picture.mode) for picture in sample}
     (width, height), *other_sizes = {size for size, _ in kinds}
-    if other_sizes or max(width, height) > _LARGEST_KEPT_SIDE:
-        width = height = _SMALL_SIDE
+    if other_sizes or max(width, height) > 2 * usual_side:
+        width = height = usual_side
     return Shape(height, width, 1 if all(mode in _GREY_MODES for _, mode in kinds) else 3)

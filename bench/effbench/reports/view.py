@@ -32,7 +32,7 @@ def figures(section: Section, brief: bool = False) -> Table:
         "Variant": lambda p: p.variant,
         "Top-1 %": lambda p: _plus_minus(p.top1_pct, ".2f", ".1f"),
         "Latency ms": lambda p: _plus_minus(p.latency_ms, "#.3g", ".1g"),
-        "Speed-up": lambda p: "reference" if p is section.points[0] else _plus_minus(p.speedup, ".2f", ".2f"),
+        "Speed-up": lambda p: "reference" if p is section.points[0] else _plus_minus(p.speedup, ".2f", ".1g"),
         "Energy mJ": lambda p: _plus_minus(p.energy_mj, "#.3g", ".1g"),
         "Missed %": lambda p: _number(p.missed_deadlines_pct, ".1f"),
         "Front": lambda p: "yes" if p.on_front else "tied" if p.tied_with else "",
@@ -44,6 +44,7 @@ def figures(section: Section, brief: bool = False) -> Table:
             "Power W": lambda p: _number(p.power_w, "#.3g"),
             "Memory MB": lambda p: _number(p.peak_memory_mb, ".0f"),
             "Million MACs": lambda p: _number(p.file.macs and p.file.macs / 1e6, "#.3g"),
+            "Integer convs %": lambda p: _number(p.integer_convs_pct, ".0f"),
             "Size kB": lambda p: f"{p.file.size_bytes / 1e3:,.0f}",
         }
     points = sorted(section.points, key=lambda point: point.latency_ms.value)

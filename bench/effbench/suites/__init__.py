@@ -16,7 +16,7 @@ Table = dict[str, Any]
 REFERENCE = "dense"
 EFFORTS: dict[str, Table] = {
     "smoke": {"epochs": 1, "max_images": 512, "batch_size": 64},
-    "quick": {"epochs": 8},
+    "quick": {"epochs": 5},
     "standard": {"epochs": 50},
     "paper": {"epochs": 150},
 }
@@ -38,7 +38,7 @@ class _Listed:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Effort:
     training: Table = field(default_factory=dict)
-    options: dict[str, Table] = field(default_factory=dict)  # By candidate.
+    options: dict[str, Table] = field(default_factory=dict)  # By method or by candidate.
     candidates: tuple[_Listed, ...] | None = None  # In place of the suite's.
 
 
@@ -46,6 +46,7 @@ class _Effort:
 class _SuiteFile:
     description: str = ""
     training: Table = field(default_factory=dict)
+    options: dict[str, Table] = field(default_factory=dict)  # By method.
     candidates: tuple[_Listed, ...] = ()
     efforts: dict[str, _Effort] = field(default_factory=dict)
 
@@ -104,15 +105,17 @@ def resolve(suite: str | Path, effort: str, overrides: Table) -> Suite:
             raise InputError(f"In {path}, {listed.name} must come after one of: {', '.join(candidates)}.")
         registry.method_code(listed.method)
         training = EFFORTS[effort] | file.training | chosen.training | listed.training | overrides
+        shared = file.options.get(listed.method, {}) | chosen.options.get(listed.method, {})
         candidates[listed.name] = Candidate(
             name=listed.name,
             method=listed.method,
-            options=listed.options | chosen.options.get(listed.name, {}),
+            options=shared | listed.options | chosen.options.get(listed.name, {}),
             recipe=convert(training, Recipe, InputError, f"the training settings of {path.name}"),
             after=candidates.get(listed.after or ""),
             choice=listed.choice,
             precisions=listed.precisions,
         )
-    for name in chosen.options.keys() - candidates.keys():
-        raise InputError(f"In {path}, effort {effort} has options for {name!r}, which is not one of its candidates.")
+    methods = {candidate.method for candidate in candidates.values()}
+    for name in (chosen.options.keys() - candidates.keys() - methods) | (file.options.keys() - methods):
+        raise InputError(f"{path} has options for {name!r}, which none of its candidates is or uses.")
     return Suite(path.stem, list(candidates.values()))

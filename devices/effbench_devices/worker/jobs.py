@@ -27,6 +27,7 @@ from .supervisor import Status
 from .wire import Message
 
 _HEAVY_OPERATORS = re.compile("Conv|Gemm|MatMul")
+_INTEGER_CONVOLUTIONS = ("QLinearConv", "ConvInteger")
 _SCORED_VALUES_PER_CALL = 50_000  # Of input. Larger batches fall out of a processor's cache.
 _GPU_SCORING_BATCH = 64
 _COPY_BURST_NS = 50_000_000
@@ -59,15 +60,19 @@ class Job:
         before_mb = _peak_resident_mb()
         runner, images, bound = self._start(0)
         peak_memory_mb = _peak_resident_mb() - before_mb
-        if self._setup.provider not in (runtimes.CPU, *runtimes.TORCH_PROVIDERS):
-            for layer in runner.layers(images):
-                if layer["provider"] == runtimes.CPU and _HEAVY_OPERATORS.search(layer["op"]):
-                    raise JobError(f"{self._setup.provider} cannot run {layer['op']}, which fell back to the CPU.")
+        quantized = not self._request["files"][0]["precision"].startswith("float")
+        accelerated = self._setup.provider not in (runtimes.CPU, *runtimes.TORCH_PROVIDERS)
+        layers = runner.layers(images) if quantized or accelerated else []
+        for layer in layers if accelerated else ():
+            if layer["provider"] == runtimes.CPU and _HEAVY_OPERATORS.search(layer["op"]):
+                raise JobError(f"{self._setup.provider} cannot run {layer['op']}, which fell back to the CPU.")
+        integer = [layer["op"] in _INTEGER_CONVOLUTIONS for layer in layers if "Conv" in layer["op"]]
         return {
             "peak_memory_mb": peak_memory_mb,
             "available_memory_mb": _available_mb(),
             "copy_ms": bound.copy and median(timing.burst(bound.copy, _COPY_BURST_NS)) / 1e6,
             "provider_options": bound.options,
+            "integer_convs_pct": 100 * sum(integer) / len(integer) if quantized and integer else None,
             "cpus": self._cpus,
         }
 
@@ -95,12 +100,16 @@ class Job:
         return runner.layers(images)
 
     def predict(self) -> Message:
-        """The first file's top class for each image of the second, and if asked all its scores."""
+        """The first file's top class for each image of the second, and if asked all its scores.
+
+        `labels` are those of the first images, whose difficulty is 1 - softmax(scores)[label].
+        """
         pixels = np.load(self._request["files"][1]["path"], mmap_mode="r")
         batch = _GPU_SCORING_BATCH if self._on_gpu else max(1, _SCORED_VALUES_PER_CALL // pixels[0].size)
         runner = self._load(0, batch)
         batch = runner.signature.batch or batch
         classes: list[int] = []
+        labels, difficulties = self._request["labels"], []
         kept: list[list[float]] = []
         for start in range(0, len(pixels), batch):
             # The last batch is filled up from the start: a new shape would be refused, or would need a new engine.
@@ -115,9 +124,12 @@ class Job:
             if np.isnan(scores).any():
                 raise JobError("The file's outputs are not numbers. Check --scale, --mean and --std.")
             classes += scores.argmax(axis=1).tolist()
+            wanted = labels[start : start + batch]
+            odds = np.exp(scores.astype(np.float32) - scores.max(axis=1, keepdims=True))[: len(wanted)]
+            difficulties += (1 - odds[np.arange(len(wanted)), wanted] / odds.sum(axis=1)).tolist()
             kept += scores.tolist() if self._request["keep_scores"] else []
             self._status.set(0)
-        return {"classes": classes, "scores": kept}
+        return {"classes": classes, "scores": kept, "difficulties": difficulties}
 
     def _load(self, index: int, batch: int) -> runtimes.Runner:
         file = self._request["files"][index]

@@ -22,13 +22,13 @@ def sysroot() -> Path:
 def describe() -> Message:
     root = sysroot()
     cpuinfo = sysfs.text(Path("/proc/cpuinfo"))
-    model = re.search(r"^(?:model name|Hardware|CPU part)\s*: (.*)$", cpuinfo, re.MULTILINE)
+    model = re.search(r"^(?:model name|(CPU part))\s*: (.*)$", cpuinfo, re.MULTILINE)  # ARM has only a number.
     features = re.search(r"^(?:flags|Features)\s*: (.*)$", cpuinfo, re.MULTILINE)
     return {
         "host_id": _short_hash(platform.node()),  # Tells machines apart without naming them in shared records.
         "system": f"{platform.system()} {platform.release()}",
         "architecture": platform.machine(),
-        "processor": model.group(1) if model else platform.processor(),
+        "processor": " ".join(filter(None, model.groups())) if model else platform.processor(),
         "features_id": _short_hash(features.group(1) if features else ""),
         "avx512": bool(features and "avx512f" in features.group(1).split()),
         "usable_cpus": usable_cpu_count(Path("/")),

@@ -4,20 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from torch import Tensor
-from torch.nn import functional
 
 from effbench_methods.adaptive_depth.network import AdaptiveNetwork
 from effbench_methods.plain import Recipe
-from effbench_methods.training.objective import Objective
+from effbench_methods.training.objective import Objective, divergence
 
 TOP_CLASSES = 500
-
-
-def divergence(teacher: Tensor, student: Tensor, temperature: float) -> Tensor:
-    """T^2 * batch mean of KL(softmax(teacher / T) || softmax(student / T)). The teacher gets no gradient."""
-    log_p = functional.log_softmax(teacher.detach().float() / temperature, dim=1)
-    log_q = functional.log_softmax(student.float() / temperature, dim=1)
-    return temperature**2 * functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
 
 
 def logit_divergence(teacher: Tensor, student: Tensor, temperature: float) -> Tensor:

@@ -34,6 +34,17 @@ def load_pretrained(model: str, spec: ImageSpec, path: Path) -> nn.Module:
     return network.eval()
 
 
+def ends_of(model: str, path: Path) -> tuple[int, int]:
+    """The input channels and the classes of a checkpoint, for when there are no images to tell them."""
+    usual = ImageSpec(channels=3, height=32, width=32, classes=("0", "1"), mean=(0,), std=(1,))
+    layers = backbones.create(model, usual).named_modules()
+    first, *_, last = (f"{name}.weight" for name, layer in layers if isinstance(layer, nn.Conv2d | nn.Linear))
+    weights = _read(path)
+    if first not in weights or last not in weights or weights[first].ndim < 2:
+        return usual.channels, len(usual.classes)  # Loading it will say what does not fit.
+    return weights[first].shape[1], len(weights[last])
+
+
 def _read(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":

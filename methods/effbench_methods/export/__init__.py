@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from functools import cached_property
+from copy import deepcopy
 
 import onnx
 from torch import Tensor
@@ -10,6 +10,9 @@ from torch import Tensor
 from effbench_methods.export import float_graph, program
 from effbench_methods.export.classifier import Classifier
 from effbench_methods.export.int8 import quantize
+from effbench_methods.export.packing import pack
+from effbench_methods.export.sparse import compress
+from effbench_methods.export.tidying import pad_integers, shorten_names
 from effbench_methods.interface import Variant
 from effbench_methods.plain import FileFormat, ImageSpec
 
@@ -24,25 +27,40 @@ class Exporter:
         """`pixels` are training images as the files will take them. They check the export and calibrate int8."""
         self._classifier = Classifier(variant.network, spec).eval()
         self._pixels = pixels
+        self._sparse = bool(variant.masks)
+        self._traced: onnx.ModelProto | None = None
         self._metadata = {
             "classes": json.dumps(spec.classes),
             "resize": f"bilinear, to {spec.width} x {spec.height} (width x height), without cropping",
             "origin": json.dumps(dict(origin)),
         }
 
-    @cached_property
+    def model(self, file_format: FileFormat) -> onnx.ModelProto:
+        """The traced graph that a format starts from, with its weights stored plainly."""
+        if self._traced is None:
+            precision = file_format.precision if file_format.is_learned else "float32"
+            self._traced = float_graph.trace(self._classifier, self._pixels[:_CHECKED_IMAGES], precision)
+            onnx.helper.set_model_props(self._traced, self._metadata)
+        return self._traced
+
+    @property
     def float_model(self) -> onnx.ModelProto:
-        model = float_graph.trace(self._classifier, self._pixels[:_CHECKED_IMAGES])
-        onnx.helper.set_model_props(model, self._metadata)
-        return model
+        return self.model(FileFormat())
 
     def file(self, file_format: FileFormat) -> bytes:
         if file_format.container == "pt2":
             return program.save(self._classifier, self._pixels[:_CHECKED_IMAGES], file_format, self._metadata)
-        model = self.float_model
+        model = self.model(file_format)
         if file_format.int8_scheme:
             model = quantize(model, self._pixels.numpy(), file_format.int8_scheme)
+            if file_format.int8_scheme != "s8s8-symmetric":  # TensorRT takes integers only next to a quantizer.
+                pad_integers(model.graph)
         elif file_format.precision == "float16":
             model = float_graph.halve(model)
-        content: bytes = model.SerializeToString(deterministic=True)
+        elif file_format.is_learned:
+            model = deepcopy(model)
+            pad_integers(model.graph)
+            shorten_names(model.graph)
+        forms = [pack(model) if file_format.is_learned else model, *([compress(model)] if self._sparse else [])]
+        content: bytes = min(forms, key=onnx.ModelProto.ByteSize).SerializeToString(deterministic=True)
         return content

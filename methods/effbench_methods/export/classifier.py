@@ -8,6 +8,7 @@ from effbench_methods.plain import ImageSpec
 
 # As a share of the largest logit: far above rounding, and far below what a wrong graph gives.
 _TOLERANCE = {"float32": 1e-3, "float16": 5e-2}
+_QUANTIZED_TOLERANCE = 0.25
 
 
 class Classifier(nn.Module):
@@ -27,10 +28,16 @@ class Classifier(nn.Module):
     def require_same(self, pixels: Tensor, exported_logits: Tensor, precision: str = "float32") -> None:
         with torch.no_grad():
             expected = self(pixels)
-        if exported_logits.shape != expected.shape or not torch.allclose(
-            exported_logits, expected, rtol=0, atol=_TOLERANCE[precision] * expected.abs().nan_to_num().max().item()
-        ):
+        if exported_logits.shape != expected.shape or not _close(exported_logits, expected, precision):
             raise VariantError(
                 "The exported file does not compute what the PyTorch network does. The network's outputs must be "
                 "finite, and its code must not branch on the values or the number of its images."
             )
+
+
+def _close(logits: Tensor, expected: Tensor, precision: str) -> bool:
+    errors = (logits - expected).abs().amax(1) / expected.abs().max().clamp(min=1e-30)
+    if precision in _TOLERANCE:
+        return bool(errors.max() <= _TOLERANCE[precision])
+    # On coarse grids, one value that rounds the other way moves all that follow it in that image.
+    return bool(errors.median() <= _QUANTIZED_TOLERANCE)

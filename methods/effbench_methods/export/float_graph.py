@@ -1,4 +1,4 @@
-"""From a PyTorch module to a plain float ONNX graph that old runtimes load."""
+"""From a PyTorch module to a plain ONNX graph that old runtimes load."""
 
 import io
 import tempfile
@@ -15,7 +15,7 @@ from effbench_methods.export.classifier import Classifier
 from effbench_methods.export.sessions import open_session
 
 
-def trace(classifier: Classifier, pixels: Tensor) -> onnx.ModelProto:
+def trace(classifier: Classifier, pixels: Tensor, precision: str = "float32") -> onnx.ModelProto:
     """Export with batch norms folded, and check the result against PyTorch on `pixels`."""
     # LayerNormalization is one operator from opset 17.
     opset = 17 if any(isinstance(module, nn.LayerNorm) for module in classifier.modules()) else 14
@@ -41,7 +41,7 @@ def trace(classifier: Classifier, pixels: Tensor) -> onnx.ModelProto:
             graph = onnx.load(simplified).graph
     except Exception as error:  # Neither library has a common base for its errors.
         raise VariantError(f"The network cannot be exported to ONNX: {str(error).splitlines()[0]}") from error
-    classifier.require_same(pixels, torch.from_numpy(logits))
+    classifier.require_same(pixels, torch.from_numpy(logits), precision)
     del graph.value_info[:]
     return onnx.helper.make_model_gen_version(
         graph, opset_imports=[onnx.helper.make_opsetid("", opset)], producer_name="effbench"

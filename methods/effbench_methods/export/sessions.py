@@ -5,6 +5,9 @@ from pathlib import Path
 import onnxruntime
 import torch
 
+# A file's quantizers must stay as they were learned.
+_QUANTIZER_REWRITES = ["DoubleQDQPairsRemover", "QDQPropagationTransformer", "WeightBiasQuantization"]
+
 
 def open_session(model: bytes, simplified_path: Path | None = None) -> onnxruntime.InferenceSession:
     """With `simplified_path`, also save the graph there with constants folded, in standard operators only."""
@@ -15,4 +18,5 @@ def open_session(model: bytes, simplified_path: Path | None = None) -> onnxrunti
     if simplified_path:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(simplified_path)
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    skipped = _QUANTIZER_REWRITES if simplified_path else []
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], disabled_optimizers=skipped)

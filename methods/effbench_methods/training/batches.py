@@ -1,6 +1,7 @@
 """Training images, kept as bytes on the training device and augmented a batch at a time."""
 
 from collections.abc import Iterator
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import torch
@@ -8,7 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from effbench_methods.errors import MethodError
 from effbench_methods.plain import ImageSpec, Recipe
+
+
+class Epochs(Protocol):
+    """What the training loop draws from."""
+
+    def __len__(self) -> int: ...
+
+    def epoch(self, index: int) -> Iterator[tuple[Tensor, Tensor]]: ...
 
 
 class Batches:
@@ -25,6 +35,7 @@ class Batches:
         order = np.random.default_rng(recipe.seed).permutation(len(labels))[: recipe.max_images]
         self._images = torch.from_numpy(images[order]).to(device)
         self._labels = torch.from_numpy(labels[order]).to(device)
+        self.spec = spec
         self._seed = recipe.seed
         self._batch_size = min(recipe.batch_size, len(order))
         self._shift_px = min(spec.height, spec.width) // 16 if recipe.shift_px is None else recipe.shift_px
@@ -68,3 +79,15 @@ class Batches:
     def _normalised(self, images: Tensor) -> Tensor:
         pixels = images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.channels_last)
         return pixels.sub_(self._mean).div_(self._std)
+
+
+class NoImages(Batches):
+    """Stands where there are no training images, and refuses every use."""
+
+    def __init__(self, spec: ImageSpec) -> None:
+        self.spec = spec
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise MethodError("This method needs training images. Give --data that has a train split.")
+
+    __len__ = epoch = sample = pixels = _refuse

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from effbench_methods.errors import VariantError
 from effbench_methods.plain import Recipe
 from effbench_methods.training import checkpoints
-from effbench_methods.training.batches import Batches
+from effbench_methods.training.batches import Batches, Epochs
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.objective import Objective
 from effbench_methods.training.step import Passes, passes_for
@@ -33,10 +33,11 @@ class Trainer:
     on_step: Callable[[int, int], None] = lambda done, total: None
     history: checkpoints.History = field(default_factory=list)
 
-    def train(self, objective: Objective, until_epoch: int | None = None) -> None:
+    def train(self, objective: Objective, until_epoch: int | None = None, batches: Epochs | None = None) -> None:
         """Train `objective.network`, going on from the checkpoint. A resumed run equals an uninterrupted one.
 
         After stopping at `until_epoch`, a further call takes up the schedule there, with any network and objective.
+        `batches` takes the place of the training images.
         """
         network, first_epoch = objective.network, len(self.history)
         checkpoint = self.checkpoint.with_suffix(f".{first_epoch}.pt") if first_epoch else self.checkpoint
@@ -50,18 +51,22 @@ class Trainer:
             for epoch in range(len(self.history), self.recipe.epochs if until_epoch is None else until_epoch):
                 started_s = time.perf_counter()
                 with seeded(self.recipe.seed, epoch + 1):
-                    loss = self._run_epoch(epoch, objective, passes, optimisers)
+                    loss = self._run_epoch(
+                        epoch, self.batches if batches is None else batches, objective, passes, optimisers
+                    )
                 if not math.isfinite(loss):
                     raise VariantError(f"Training diverged in epoch {epoch + 1}. Lower the learning rate.")
                 self.history.append({"loss": loss, "time_s": time.perf_counter() - started_s, **objective.end_epoch()})
                 checkpoints.save(checkpoint, network, optimisers, self.history)
             network.zero_grad()
 
-    def _run_epoch(self, epoch: int, objective: Objective, passes: Passes, optimisers: list[Optimizer]) -> float:
+    def _run_epoch(
+        self, epoch: int, batches: Epochs, objective: Objective, passes: Passes, optimisers: list[Optimizer]
+    ) -> float:
         """Returns the mean loss."""
-        total_steps = self.recipe.epochs * len(self.batches)
+        total_steps = self.recipe.epochs * len(batches)
         loss_sum = torch.zeros((), device=self.hardware.device)
-        for step, batch in enumerate(self.batches.epoch(epoch), start=epoch * len(self.batches)):
+        for step, batch in enumerate(batches.epoch(epoch), start=epoch * len(batches)):
             objective.before_step(step, total_steps)
             loss_sum += passes(*batch)
             objective.before_update()
@@ -70,7 +75,7 @@ class Trainer:
                     group["lr"] = group["peak_lr"] * rate_factor(self.recipe, (step + 0.5) / total_steps)
                 optimiser.step()
             self.on_step(step + 1, total_steps)
-        return loss_sum.item() / len(self.batches)
+        return loss_sum.item() / len(batches)
 
 
 def rate_factor(recipe: Recipe, progress: float) -> float:

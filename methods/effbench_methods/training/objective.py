@@ -10,6 +10,13 @@ from effbench_methods.plain import Recipe
 from effbench_methods.training.optimisers import default_optimisers
 
 
+def divergence(teacher: Tensor, student: Tensor, temperature: float) -> Tensor:
+    """T^2 * batch mean of KL(softmax(teacher / T) || softmax(student / T)). The teacher gets no gradient."""
+    log_p = functional.log_softmax(teacher.detach().float() / temperature, dim=1)
+    log_q = functional.log_softmax(student.float() / temperature, dim=1)
+    return temperature**2 * functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
+
+
 class Objective:
     """Cross-entropy on the labels. Methods override what they need.
 
