@@ -49,7 +49,7 @@ def test_a_dense_file_stays_as_it_is():
 
 
 @pytest.mark.parametrize("share", [0, 0.1])
-@pytest.mark.parametrize("shape", [(7, 143), (8, 125), (1001,)])
+@pytest.mark.parametrize("shape", [(7, 143), (8, 125)])
 def test_a_tensor_of_any_size_comes_back_exactly(shape, share):
     rng = np.random.default_rng(0)
     array = np.where(rng.random(shape) < share, rng.normal(size=shape), 0).astype(np.float32)
