@@ -25,7 +25,13 @@ _RULES = {
 _COARSER: dict[str, dict[str, Any]] = {
     "weights": {},
     "2:4": {"soft_threshold": False, "refresh_steps": 16},
-    "channels": {"soft_threshold": False, "refresh_steps": 16, "ramp_share": 0.2, "freeze_share": 0.25},
+    "channels": {
+        "soft_threshold": False,
+        "refresh_steps": 16,
+        "ramp_share": 0.2,
+        "trained_ramp_share": 0.1,
+        "freeze_share": 0.15,
+    },
 }
 _CHANNEL_FEEDBACK = 0.25  # With twice as much, channels swap back and forth until the mask freezes.
 _FEEDBACK_OPTIONS = ("pruned_gradient", "soft_threshold", "freeze_share")

@@ -51,9 +51,6 @@ class Allocator:
         self._reads = _membership(costs, [() if group.fixed else group.readers for group in groups])
         self._writes = _membership(costs, [() if group.fixed else group.writers for group in groups])
         self._within = _membership(costs, [block.layers for block in blocks])
-        self._inner = np.array(
-            [[bool(g.readers) and {*g.writers, *g.readers} <= set(b.layers) for g in groups] for b in blocks], bool
-        ).reshape(len(blocks), len(groups))
 
     def whole(self) -> Plan:
         return Plan(self._full.copy(), np.ones(len(self._within), bool))
@@ -80,11 +77,10 @@ class Allocator:
         best = [np.concatenate([[0], np.sort(scores)[::-1].cumsum()]) for scores in channels]
         while (costs := self._layer_costs(plan)).sum() > budget + 1e-9:
             narrower = np.maximum((plan.widths - 1) // self._multiple * self._multiple, self._least)
-            held, left = (np.array([b[w] for b, w in zip(best, ws, strict=True)]) for ws in (plan.widths, narrower))
-            losses = held - left
+            losses = np.array([b[now] - b[then] for b, now, then in zip(best, plan.widths, narrower, strict=True)])
             savings = (self._reads + self._writes) @ costs * (plan.widths - narrower) / plan.widths.clip(1)
             if branches is not None:
-                losses = np.concatenate([losses, branches + self._inner @ held])
+                losses = np.concatenate([losses, branches])
                 savings = np.concatenate([savings, self._within @ costs])
             if not savings.any():
                 break

@@ -14,10 +14,13 @@ from effbench_methods.pruning.rules import Schedule
 
 _SCORE_MEMORY = 0.97  # For each step, so that a score is a mean over some 30 batches.
 _SWAP_MARGIN = 1.05  # A closed channel never sees the effect of its own updates, so near ties would swap for ever.
+_BLOCK_SHARE = 0.6  # Removing a block then ranks with halving its channels, for the work saved.
+_BLOCK_EXPONENT = 0.25  # Keeps the order of the blocks, and evens out their scale.
+_TINY = 1e-300
 
 
 class ChannelPruning(MaskedTraining):
-    """A gate's score is the mean of (dL/dgate)^2, which compares across layers (Molchanov et al., 2019).
+    """A gate's score is the mean of (dL/dgate)^2 (Molchanov et al., 2019).
 
     Feedback keeps a closed channel's score alive, so that it can return.
     """
@@ -53,12 +56,15 @@ class ChannelPruning(MaskedTraining):
         network, regrows = self.network, self.schedule.rule.regrows
         scores = torch.where(network.mask, _SWAP_MARGIN * network.scores, network.scores if regrows else -1.0).cpu()
         channels, blocks = network.parts(scores.double().clamp(min=0))
-        plan = self._allocator.greedy(
-            self._allocator.whole() if regrows else network.plan,
-            1 - sparsity,
-            [group.numpy() for group in channels],
-            blocks.numpy() if self._remove_blocks else None,
-        )
+        # Raw scores fall with depth, and would strip the late layers. So a channel counts by its share of its group's
+        # score, and more where many layers read it.
+        shares = [
+            ((2 * len(group.readers) - 1) * own / own.sum().clamp(min=_TINY)).numpy()
+            for group, own in zip(network.coupling.groups, channels, strict=True)
+        ]
+        branches = (_BLOCK_SHARE * (blocks / blocks.mean().clamp(min=_TINY)) ** _BLOCK_EXPONENT).numpy()
+        start = self._allocator.whole() if regrows else network.plan
+        plan = self._allocator.greedy(start, 1 - sparsity, shares, branches if self._remove_blocks else None)
         network.follow(plan, scores)
 
     def pruning_error(self) -> float:
