@@ -1,0 +1,150 @@
+"""Measures pruning against its baselines on CIFAR-10, from the exported files.
+
+    python -m tests.benchmarks.pruning sparse [--epochs 12] [--rules incremental feedback]
+    python -m tests.benchmarks.pruning channels [--epochs 5]
+    python -m tests.benchmarks.pruning size
+    python -m tests.benchmarks.pruning step
+
+EFFBENCH_TEST_DATA names the folder with cifar10/ and checkpoints/. Run again, a training resumes from --out.
+"""
+
+import argparse
+import os
+import statistics
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import effbench
+from effbench import keys
+from effbench.data import open_dataset
+from effbench_methods import backbones, registry
+from effbench_methods.backbones.weights import load_pretrained
+from effbench_methods.dense import Dense
+from effbench_methods.export import CALIBRATION_IMAGES, Exporter
+from effbench_methods.interface import Variant
+from effbench_methods.plain import FileFormat, Recipe
+from effbench_methods.pruning import Pruning
+from effbench_methods.training.batches import Batches
+from effbench_methods.training.hardware import Hardware
+from effbench_methods.training.loop import Trainer, seeded
+from tests.methods.support import CIFAR
+
+FORMATS = {"float32": FileFormat(), "int8": FileFormat(precision="int8", int8_scheme="u8s8")}
+
+
+class Bench:
+    """Does what `bench run` does, but without training a dense reference, which would take as long again."""
+
+    def __init__(self, out, pretrained):
+        self.out, self.data = out, Path(os.environ["EFFBENCH_TEST_DATA"])
+        dataset = open_dataset(self.data / "cifar10", pretrained)
+        self.images, self.labels = dataset.training(dataset.shape)
+        out.mkdir(parents=True, exist_ok=True)
+
+    def start(self, model, trained):
+        if trained:
+            return Variant(load_pretrained(model, CIFAR, self.data / "checkpoints" / f"{model}.safetensors"))
+        with seeded(0):
+            return Variant(backbones.create(model, CIFAR), trained=False)
+
+    def trainer(self, method, source, recipe):
+        hardware = Hardware.best(None)
+        key = keys.digest(
+            [repr(method), recipe, keys.code_digest(*registry.SHARED_CODE, registry.method_code("pruning"))]
+        )
+        return Trainer(
+            batches=Batches(self.images, self.labels, CIFAR, recipe, hardware.device),
+            recipe=recipe,
+            hardware=hardware,
+            checkpoint=self.out / f"{key}.pt",
+            fine_tuning=source.trained,
+        )
+
+    def files(self, name, method, source, recipe):
+        """By precision."""
+        trainer, network = self.trainer(method, source, recipe), method.build(source)
+        method.fit(network, trainer)
+        exporter = Exporter(method.extract(network, "", trainer), CIFAR, trainer.batches.pixels(CALIBRATION_IMAGES), {})
+        paths = {precision: self.out / f"{name}-{precision}.onnx" for precision in FORMATS}
+        for precision, path in paths.items():
+            path.write_bytes(exporter.file(FORMATS[precision]))
+        print(f"{name}: {sum(epoch['time_s'] for epoch in trainer.history):.0f} s of training", flush=True)
+        return paths
+
+    def compare(self, *variants):
+        """Each against the first, at the same precision."""
+        for precision in FORMATS:
+            paths = [variant[precision] for variant in variants]
+            results = effbench.profile(
+                paths, data=self.data / "cifar10", out=self.out / precision, remeasure=True, quiet=True
+            )
+            first = results.sections[0].points[0]
+            for point in results.sections[0].points:
+                top1, speedup, size_bytes = point.top1_pct.value, point.speedup, point.file.size_bytes
+                print(
+                    f"{point.variant:22} top-1 {top1:.2f}% ({top1 - first.top1_pct.value:+.2f})  "
+                    f"{point.latency_ms.value:.3f} ms, {speedup.value:.2f}x ({speedup.low:.2f} to {speedup.high:.2f})  "
+                    f"{size_bytes:,} bytes ({size_bytes / first.file.size_bytes:.3f})  {point.file.macs:,} MACs"
+                )
+
+
+def sparse(bench, arguments):
+    source, recipe = bench.start("resnet20", trained=False), Recipe(epochs=arguments.epochs or 12)
+    bench.compare(*(bench.files(rule, Pruning(rule=rule, sparsity=0.95), source, recipe) for rule in arguments.rules))
+
+
+def channels(bench, arguments):
+    source, recipe = bench.start("resnet56", trained=True), Recipe(epochs=arguments.epochs or 5)
+    pruning = Pruning(granularity="channels", sparsity=0.4)
+    bench.compare(bench.files("dense", Dense(), source, recipe), bench.files("channels", pruning, source, recipe))
+
+
+def size(bench, arguments):
+    source, recipe = bench.start("resnet20", trained=True), Recipe(epochs=arguments.epochs or 0)
+    pruning = Pruning(rule="one-shot", sparsity=0.9)
+    bench.compare(bench.files("dense", Dense(), source, recipe), bench.files("sparse-90", pruning, source, recipe))
+
+
+def step(bench, arguments, rounds=8):
+    """Short whole trainings in turn, so that a drifting machine slows all alike."""
+    source, recipe = bench.start(arguments.model, trained=False), Recipe(epochs=1, max_images=16 * 128)
+    methods = {
+        "dense": Dense(),
+        "weights": Pruning(sparsity=0.95),
+        "2:4": Pruning(granularity="2:4"),
+        "channels, with gates": Pruning(granularity="channels", sparsity=0.4, freeze_share=1.0),
+    }
+    steps_ms = {name: [] for name in methods}
+    for _ in range(rounds):
+        for name, method in methods.items():
+            stamps = []
+            trainer = replace(
+                bench.trainer(method, source, recipe), on_step=lambda *_, to=stamps: to.append(time.perf_counter())
+            )
+            method.fit(method.build(source), trainer)
+            trainer.checkpoint.unlink()
+            steps_ms[name].append(1000 * (stamps[-1] - stamps[3]) / (len(stamps) - 4))
+    for name, times in steps_ms.items():
+        ratios = sorted(ours / dense for ours, dense in zip(times, steps_ms["dense"], strict=True))
+        print(
+            f"{name:22} {statistics.median(times):.1f} ms a step, {statistics.median(ratios):.3f} of dense "
+            f"({ratios[0]:.3f} to {ratios[-1]:.3f} over {rounds} rounds)"
+        )
+
+
+def main():
+    cases = {case.__name__: case for case in (sparse, channels, size, step)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("case", choices=cases)
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--rules", nargs="+", default=["incremental", "feedback"], help="for sparse")
+    parser.add_argument("--model", default="resnet20", help="for step")
+    parser.add_argument("--out", type=Path, default=Path("results", "benchmarks", "pruning"))
+    arguments = parser.parse_args()
+    bench = Bench(arguments.out / arguments.case, pretrained=arguments.case in ("channels", "size"))
+    cases[arguments.case](bench, arguments)
+
+
+if __name__ == "__main__":
+    main()
