@@ -4,6 +4,7 @@ from functools import cache
 from importlib.resources import files
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -58,11 +59,23 @@ def scramble_norms(network):
     return network
 
 
-def run_onnx(content, images):
+def session(content, optimised=True, saved=None):
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return torch.from_numpy(session.run(None, {"image": images.numpy()})[0])
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.optimized_model_filepath = str(saved or "")
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def kernels(content, folder):
+    """The operators that ONNX Runtime really runs."""
+    session(content, saved=folder / "optimised.onnx")
+    return [node.op_type for node in onnx.load(folder / "optimised.onnx").graph.node]
+
+
+def run_onnx(content, images):
+    return torch.from_numpy(session(content).run(None, {"image": images.numpy()})[0])
 
 
 def same_state(a, b):

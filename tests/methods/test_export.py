@@ -3,7 +3,6 @@ import json
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 import torchvision
@@ -16,6 +15,7 @@ from effbench_methods.interface import Variant
 from effbench_methods.plain import FileFormat
 from effbench_methods.training.loop import seeded
 from tests.methods import support
+from tests.methods.support import kernels
 
 SCHEMES = ["u8s8", "u8s7", "s8s8", "s8s8-symmetric"]
 
@@ -36,13 +36,6 @@ def expected_of(network):
 def relative_error(content, network):
     expected = expected_of(network)
     return ((support.run_onnx(content, support.pixels()) - expected).abs().max() / expected.abs().max()).item()
-
-
-def kernels(content, folder):
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(folder / "optimised.onnx"), 3
-    onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return [node.op_type for node in onnx.load(folder / "optimised.onnx").graph.node]
 
 
 @pytest.fixture(scope="module", params=["small-resnet", "resnet20"])

@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from hypothesis import given
@@ -25,6 +24,7 @@ from effbench_methods.quantization.tuning import Tuning, attention
 from effbench_methods.training.batches import NoImages
 from effbench_methods.training.loop import seeded
 from tests.methods import support
+from tests.methods.support import session
 
 RECIPES = ["tuned", "published"]
 SMALL = {"image_count": 8, "synthesis_steps": 3, "updates_per_epoch": 2}
@@ -59,15 +59,6 @@ def quantize(source, folder, **options):
 
 def normalised(count=16):
     return (support.pixels(count) - 0.29) / 0.35
-
-
-def session(content, optimised=True, saved=None):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    if not optimised:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.optimized_model_filepath = str(saved or "")
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def layers_of(variant):
@@ -237,8 +228,7 @@ def test_the_file_predicts_what_was_trained_with_optimisation_on_and_off(teacher
 def test_the_file_is_packed_and_runs_wholly_on_integer_kernels(teacher, tmp_path, bits):
     _, variant, content = quantize(teacher, tmp_path, weight_bits=bits, images="noise", updates_per_epoch=0)
     model = onnx.load_from_string(content)
-    session(content, saved=tmp_path / "optimised.onnx")
-    operators = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+    operators = support.kernels(content, tmp_path)
 
     onnx.checker.check_model(model, full_check=True)
     assert (model.ir_version, model.opset_import[0].version) == (7, 14)
@@ -322,8 +312,7 @@ def test_each_backbone_is_quantized_without_data_onto_integer_kernels(tmp_path, 
 
     _, variant, content = quantize(Variant(network), tmp_path, **options)
 
-    session(content, saved=tmp_path / "optimised.onnx")
-    operators = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+    operators = support.kernels(content, tmp_path)
     integer = sum(operators.count(kernel) for kernel in ("QLinearConv", "QGemm", "MatMulIntegerToFloat"))
     assert integer == len(layers_of(variant)) == sum(isinstance(m, nn.Conv2d | nn.Linear) for m in network.modules())
 

@@ -15,10 +15,11 @@ from effbench_methods.interface import Variant
 from effbench_methods.plain import DIFFICULTY_BINS, ImageSpec
 from effbench_methods.quantization import priors
 from effbench_methods.quantization.activations import ActivationQuantizer
+from effbench_methods.quantization.canvases import pixel_range
 from effbench_methods.quantization.conversion import Plan, convert, freeze
 from effbench_methods.quantization.layers import QuantizedLayer
-from effbench_methods.quantization.synthesis import Synthesis, difficulty, pixel_range
-from effbench_methods.quantization.tuning import BATCH_SIZE, Crops, Tuning
+from effbench_methods.quantization.synthesis import Synthesis, difficulty
+from effbench_methods.quantization.tuning import Crops, Tuning
 from effbench_methods.training.loop import Trainer, seeded
 
 _CALIBRATION_IMAGES = 512
@@ -44,7 +45,7 @@ class Quantization:
     recipe: Literal["tuned", "published"] = "tuned"
     images: Literal["synthetic", "noise", "real"] = "synthetic"
     image_count: int = 256
-    synthesis_steps: int = 100
+    synthesis_steps: int = 60
     label_weight: float | None = None  # The paper's beta. 0 gives ZeroQ's images.
     hard_samples: float = 2.0  # The paper's gamma. 0 switches them off, as it does the next two.
     promotion: float = 0.01  # Its epsilon.
@@ -104,13 +105,13 @@ class Quantization:
             fine_tuning=False,  # The objective's rates are meant for trained weights as they stand.
             on_step=lambda done, _: trainer.on_step(first_update + done, total_steps),
         )
-        alignment = (5.0 if self._tuned else 1000.0) if self.alignment is None else self.alignment
+        alignment = (50.0 if self._tuned else 1000.0) if self.alignment is None else self.alignment
         with trainer.hardware.holding(teacher):
             tuner.train(
                 Tuning(
                     student.graph, teacher.eval(), recipe, tuned=self._tuned, alignment=alignment, step=self.promotion
                 ),
-                batches=Crops(images.to(trainer.hardware.device), self.updates_per_epoch, mixed=self._tuned),
+                batches=Crops(images.to(trainer.hardware.device), self.updates_per_epoch, tuned=self._tuned),
             )
         trainer.history = tuner.history
 
@@ -183,7 +184,7 @@ def _calibrate(student: Student, images: Tensor, spec: ImageSpec | None) -> None
 @torch.no_grad()
 def _portrait(teacher: nn.Module, images: Tensor, labels: Tensor, spec: ImageSpec) -> dict[str, Any]:
     """A few synthetic images as bytes, and a histogram of how hard the teacher finds them all."""
-    logits = torch.cat([teacher(batch) for batch in images[:_CALIBRATION_IMAGES].split(BATCH_SIZE)])
+    logits = torch.cat([teacher(batch) for batch in images[:_CALIBRATION_IMAGES].split(64)])
     counts = difficulty(logits, labels[: len(logits)]).histc(DIFFICULTY_BINS, 0, 1)
     black, white = pixel_range(spec)
     shown = ((images[:_SHOWN_IMAGES] - black) / (white - black)).clamp(0, 1)

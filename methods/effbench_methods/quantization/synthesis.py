@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from effbench_methods.plain import ImageSpec
-from effbench_methods.quantization import priors
+from effbench_methods.quantization import canvases, priors
+from effbench_methods.quantization.canvases import Pixels, Pyramid
 from effbench_methods.training import checkpoints
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import seeded
@@ -66,44 +67,25 @@ class Synthesis:
     def _batch(
         self, teacher: nn.Module, prior: priors.Prior, hardware: Hardware, index: int, on_step: Callable[[int], None]
     ) -> tuple[Tensor, Tensor]:
-        spec, device = self.spec, hardware.device
-        pixels = torch.randn(self.batch_size, spec.channels, spec.height, spec.width)
-        pixels = pixels.to(device, memory_format=torch.channels_last).requires_grad_()
-        classes = len(spec.classes)
+        canvas = (Pyramid if self.tuned else Pixels)(self.spec, self.batch_size, self.steps, hardware.device)
+        classes = len(self.spec.classes)
         balanced = (torch.arange(self.batch_size) + index * self.batch_size) % classes
-        labels = (balanced if self.tuned else torch.randint(classes, (self.batch_size,))).to(device)
-        black, white = (end.to(device) for end in pixel_range(spec))
-        optimiser = torch.optim.Adam([pixels], *((0.25, (0.5, 0.9)) if self.tuned else (0.5,)))
-        falling = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.steps) if self.tuned else None
-        stalling = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.1, patience=50, min_lr=1e-4)
+        labels = (balanced if self.tuned else torch.randint(classes, (self.batch_size,))).to(hardware.device)
         for step in range(self.steps):
+            images = canvas.images()
             with hardware.autocast():
-                logits = teacher(_jittered(pixels) if self.tuned else pixels)
-            loss = prior(pixels) + self.label_weight * hard_sample_loss(logits, labels, self.gamma)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            if falling:
-                falling.step()
-                pixels.detach().clamp_(black, white)
-            else:
-                stalling.step(loss.item())
+                logits = teacher(_jittered(images) if self.tuned else images)
+            canvas.descend(prior(images) + self.label_weight * hard_sample_loss(logits, labels, self.gamma))
             on_step(index * self.steps + step + 1)
-        return pixels.detach().cpu(), labels.cpu()
+        return canvas.images().detach().cpu(), labels.cpu()
 
     def _key(self, teacher: nn.Module) -> str:
         digest = hashlib.sha256(f"{self} {teacher}".encode())
         for part in teacher.state_dict().values():
             digest.update(part.numpy().tobytes())
-        for code in (__file__, priors.__file__):
+        for code in (__file__, priors.__file__, canvases.__file__):
             digest.update(Path(code).read_bytes())
         return digest.hexdigest()[:20]
-
-
-def pixel_range(spec: ImageSpec) -> tuple[Tensor, Tensor]:
-    """Black and white, in normalised units."""
-    mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (spec.mean, spec.std))
-    return -mean / std, (1 - mean) / std
 
 
 def _jittered(pixels: Tensor) -> Tensor:

@@ -12,8 +12,6 @@ from effbench_methods.plain import Recipe
 from effbench_methods.quantization.layers import QuantizedLayer
 from effbench_methods.training.objective import Objective, divergence
 
-BATCH_SIZE = 64
-
 
 @dataclass(frozen=True, slots=True)
 class Crops:
@@ -21,23 +19,23 @@ class Crops:
 
     images: Tensor
     steps: int  # In an epoch.
-    mixed: bool
+    tuned: bool  # Smaller batches, gentler crops and patches from other images. Otherwise as published.
 
     def __len__(self) -> int:
         return self.steps
 
     def epoch(self, index: int) -> Iterator[tuple[Tensor, Tensor]]:
         for _ in range(self.steps):
-            rows = torch.randperm(len(self.images))[:BATCH_SIZE]
-            batch = self._cropped(self.images[rows])
-            if self.mixed:
+            rows = torch.randperm(len(self.images))[: 32 if self.tuned else 64]
+            batch = self._cropped(self.images[rows], least_area=0.9 if self.tuned else 0.5)
+            if self.tuned:
                 batch = self._patched(batch)
             yield batch.contiguous(memory_format=torch.channels_last), rows
 
     @staticmethod
-    def _cropped(images: Tensor) -> Tensor:
+    def _cropped(images: Tensor, least_area: float) -> Tensor:
         area, aspect, across, down, coin = torch.rand(5, len(images), device=images.device)
-        side, stretch = (0.5 + area * (1 - 0.5)).sqrt(), (4 / 3) ** (aspect - 0.5)
+        side, stretch = (least_area + area * (1 - least_area)).sqrt(), (4 / 3) ** (aspect - 0.5)
         width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
         mirror = torch.where((coin < 0.5) & (images.shape[1] == 3), -1, 1)
         zero = torch.zeros_like(side)
@@ -79,7 +77,7 @@ class Tuning(Objective):
             return [SGD(list(learned), 1e-5, momentum=0.9, weight_decay=1e-4, nesterov=True)]
         # Adam's steps are absolute, so each layer's rate follows the size of its weights.
         layers = [module for module in self.network.modules() if isinstance(module, QuantizedLayer)]
-        rates = {m.layer.weight: 0.01 * m.layer.weight.detach().square().mean().sqrt().item() for m in layers}
+        rates = {m.layer.weight: 0.005 * m.layer.weight.detach().square().mean().sqrt().item() for m in layers}
         groups = [{"params": [weight], "lr": rate} for weight, rate in rates.items()]
         return [Adam([{"params": [p for p in learned if p not in rates]}, *groups], 2e-3, fused=True)]
 
@@ -101,7 +99,7 @@ class Tuning(Objective):
     def loss(self, images: Tensor) -> Tensor:
         (logits, features), (wanted_logits, wanted_features) = self.network(images), self._teacher(images)
         if self._tuned:
-            loss = divergence(wanted_logits, logits, temperature=4)
+            loss = divergence(wanted_logits, logits, temperature=2)
         else:
             loss = 20 * divergence(wanted_logits, logits, temperature=20)
         for ours, wanted in zip(features, wanted_features, strict=True) if self._alignment else ():
