@@ -15,6 +15,7 @@ from effbench_devices.device import Device
 from effbench_devices.station import Condition, Station, connect
 
 _MAX_BATCH = 4096
+_MAX_CALLS = 1_000_000
 _MAX_SIDE = 8192
 _FPS_RANGE = (0.5, 10_000)
 
@@ -31,6 +32,7 @@ class Measuring:
     batch: int | Sequence[int] | None = None  # None: 1, or the size that the files are fixed at.
     threads: int | Sequence[int] = 1
     fps: float | Sequence[float] | None = None
+    min_calls: int = 0
     remeasure: bool = False  # Replace the timings and energies in the folder.
 
     def __post_init__(self) -> None:
@@ -38,6 +40,8 @@ class Measuring:
             raise InputError(f"--batch takes whole numbers from 1 to {_MAX_BATCH}.")
         if not all(isinstance(count, int) and count >= 1 for count in listed(self.threads)):
             raise InputError("--threads takes whole numbers from 1 up.")
+        if not 0 <= self.min_calls <= _MAX_CALLS:
+            raise InputError(f"--min-calls takes a number from 0 to {_MAX_CALLS:,}.")
         if not all(_FPS_RANGE[0] <= rate <= _FPS_RANGE[1] for rate in listed(self.fps)):
             raise InputError(f"--fps takes rates from {_FPS_RANGE[0]} to {_FPS_RANGE[1]:,}.")
 
@@ -63,7 +67,10 @@ class Measuring:
     def conditions(self, batch: int = 1, resolution: tuple[int, int] | None = None) -> list[Condition]:
         rates: Sequence[float | None] = [float(rate) for rate in listed(self.fps)] or [None]
         combinations = dict.fromkeys(product(listed(self.batch) or [batch], listed(self.threads) or [1], rates))
-        return [Condition(batch=b, threads=t, fps=f, resolution=resolution) for b, t, f in combinations]
+        return [
+            Condition(batch=b, threads=t, fps=f, resolution=resolution, min_calls=self.min_calls)
+            for b, t, f in combinations
+        ]
 
     @contextmanager
     def stations(self, progress: Progress) -> Iterator[list[Station]]:

@@ -1,7 +1,7 @@
 """Costs that a file's latency leaves out or lumps together: resizing a frame, and time per operator."""
 
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -24,27 +24,29 @@ class Breakdown:
     sweep: Sweep
     frame: tuple[int, int]  # Height and width of a camera's picture.
     with_layers: bool
-    _resized: set[str] = field(default_factory=set)
 
     def records(self, station: Station, condition: Condition, subject: Subject) -> dict[str, str]:
         names = {"resize": self._resize(station, replace(condition, batch=1, fps=None), subject.shape)}
         if self.with_layers:
             slot = self.sweep.cost_slot(LayersRecord, station, condition, file=subject.file.sha256)
             if self.sweep.is_wanted(slot):
-                slot.write(msgspec.convert({"layers": station.run("layers", [subject.file], condition)}, LayersRecord))
+                self.sweep.store(
+                    slot, msgspec.convert({"layers": station.run("layers", [subject.file], condition)}, LayersRecord)
+                )
             names["layers"] = slot.name
         return names
 
     def _resize(self, station: Station, condition: Condition, shape: Shape) -> str:
         slot = self.sweep.cost_slot(ResizeRecord, station, condition, frame=self.frame, shape=shape)
-        if slot.name not in self._resized and self.sweep.is_wanted(slot):
+        if self.sweep.is_wanted(slot):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "resize.onnx")
                 onnx.save(_resizing_graph(self.frame, shape), path)
                 files, runtime = [HashedFile.read(path)], Runtime(provider=CPU)
                 workers = [station.run("time", files, condition, runtime) for _ in range(_RESIZE_WORKERS)]
-            slot.write(ResizeRecord(rounds_ns=statistics.round_medians([run["bursts_ns"][0] for run in workers])))
-            self._resized.add(slot.name)
+            self.sweep.store(
+                slot, ResizeRecord(rounds_ns=statistics.round_medians([run["bursts_ns"][0] for run in workers]))
+            )
         return slot.name
 
 

@@ -62,6 +62,7 @@ class Task:
     ) -> dict[FileFormat, Slot[FileRecord]]:
         inputs = {
             "training": self.training_slot(candidate).name,
+            "weights": training.weights,
             "name": candidate.name,
             "choice": choice,
             "code": keys.code_digest(registry.EXPORT_CODE, _HERE / "graph.py"),

@@ -16,7 +16,8 @@ from effbench.errors import InputError
 
 # The position of each multiplying operator's weights among its inputs.
 _WEIGHT_INPUT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "MatMulInteger": 1}
-_WEIGHT_INPUT |= {"QLinearConv": 3, "QLinearMatMul": 3}
+_WEIGHT_INPUT |= {"QLinearConv": 3, "QLinearMatMul": 3, "QGemm": 3, "FusedConv": 1, "FusedGemm": 1, "FusedMatMul": 1}
+_BIAS_INPUT = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "FusedConv": 2, "FusedGemm": 2, "QGemm": 6, "QLinearConv": 8}
 _UNWRAPPED = {"DequantizeLinear", "QuantizeLinear", "Cast", "Identity", "Transpose", "Reshape"}
 _NORMS = {"BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization"}
 _PRECISIONS = {"FLOAT": "float32", "DOUBLE": "float64", "UINT8": "int8", "UINT4": "int4"}  # Others keep their names.
@@ -32,8 +33,8 @@ class Census:
     precision: str  # Of most of those weights.
 
 
-def read(path: Path) -> tuple[onnx.ModelProto, tuple[str, ...]]:
-    """The model, and the names of the files beside it that hold its weights."""
+def companions_of(path: Path) -> tuple[str, ...]:
+    """The names of the files beside an ONNX file that hold its weights."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
         if not model.graph.node:
@@ -41,14 +42,11 @@ def read(path: Path) -> tuple[onnx.ModelProto, tuple[str, ...]]:
     except DecodeError as error:
         raise InputError(f"{path} is not an ONNX file, or is cut short. Export or copy it again.") from error
     external = [tensor for tensor in _constants(model.graph).values() if tensor.data_location == TensorProto.EXTERNAL]
-    companions = sorted({onnx.external_data_helper.ExternalDataInfo(tensor).location for tensor in external})
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise InputError(
-            f"{path} keeps its weights in {', '.join(companions)}, which must lie beside it, whole."
-        ) from error
-    return model, tuple(companions)
+    names = sorted({onnx.external_data_helper.ExternalDataInfo(tensor).location for tensor in external})
+    for name in names:
+        if Path(name).is_absolute() or ".." in Path(name).parts or not (path.parent / name).is_file():
+            raise InputError(f"{path} keeps its weights in {name}, which must lie beside it.")
+    return tuple(names)
 
 
 def census(model: onnx.ModelProto, input_shape: tuple[int, ...], images: int = 1) -> Census:
@@ -73,7 +71,7 @@ def census(model: onnx.ModelProto, input_shape: tuple[int, ...], images: int = 1
         is_bias = node.op_type == "Add" and any(
             getattr(producers.get(n), "op_type", "") == "MatMul" for n in node.input
         )
-        names = {"Conv": node.input[2:], "Gemm": node.input[2:], "QLinearConv": node.input[8:]}.get(node.op_type, [])
+        names = node.input[_BIAS_INPUT.get(node.op_type, len(node.input)) :][:1]
         for name in node.input[1:3] if node.op_type in _NORMS else node.input if is_bias else names:
             if (tensor := stored(name)) is not None:
                 others[id(tensor)] = tensor
@@ -135,7 +133,7 @@ def _macs(model: onnx.ModelProto) -> int | None:
         if "Conv" in node.op_type:
             total += math.prod(source if node.op_type == "ConvTranspose" else result) * math.prod(weight[1:])
         else:
-            total += math.prod(result) * (math.prod(weight) // result[1] if node.op_type == "Gemm" else source[-1])
+            total += math.prod(result) * (math.prod(weight) // result[1] if "Gemm" in node.op_type else source[-1])
     return total
 
 

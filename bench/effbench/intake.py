@@ -1,10 +1,13 @@
 """Takes other people's ONNX files into a run's folder: checks them, copies them and counts what they hold."""
 
+import json
 import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import onnx
 
 from effbench import atomic, graph, keys
 from effbench.data.source import Shape
@@ -27,13 +30,17 @@ class Intake:
 
 
 def take_in(
-    folder: RunFolder, paths: Sequence[Path], station: Station, batches: Sequence[int], size: tuple[int, int] | None
+    folder: RunFolder,
+    paths: Sequence[Path],
+    station: Station,
+    batches: Sequence[int],
+    size: tuple[int, int] | None,
+    classes: Sequence[str],
 ) -> Intake:
     intake = Intake()
     signatures: dict[Path, Signature] = {}
     for path, name in zip(paths, _names(paths), strict=True):
-        model, companions = graph.read(path)
-        file = HashedFile.read(path, companions)
+        file = _copy(HashedFile.read(path, graph.companions_of(path)), folder, name)
         try:
             signature = signatures[path] = Signature(**station.run("signature", [file]))
         except JobFailedError as error:
@@ -41,29 +48,30 @@ def take_in(
                 raise InputError(f"{path} cannot be measured. {error}") from error
             intake.failures.append(Failure(name, station.device.name, str(error)))
             continue
+        model = onnx.load(file.path)
+        metadata = (
+            {entry.key: entry.value for entry in model.metadata_props} if model.producer_name == "effbench" else {}
+        )
+        own_classes = json.loads(metadata.get("classes", "[]"))
+        if own_classes != list(classes) and sorted(own_classes) == sorted(classes):
+            raise InputError(f"{path} numbers its classes as {own_classes}. Give --data with them in that order.")
         images, *sides = _shape(path, signature, signature.batch or 1, size)
-        shape = Shape(*sides)
         census = graph.census(model, signature.input_shape(images, size), images)
         record = FileRecord(
             variant=name,
             method="supplied",
-            precision=census.precision,
-            path=_destination(file, name),
+            precision=metadata.get("precision", census.precision),
+            path=file.path.relative_to(folder.path.absolute()).as_posix(),
             sha256=file.sha256,
-            companions=companions,
+            companions=file.companions,
             size_bytes=sum(part.stat().st_size for part in file.parts.values()),
             macs=census.macs,
             params=census.params,
             sparsity_pct=census.sparsity_pct,
         )
-        if not folder.holds(record):
-            copy = replace(file, path=folder.path / record.path)
-            for source, destination in zip(file.parts.values(), copy.parts.values(), strict=True):
-                with atomic.replacing(destination) as partial:
-                    shutil.copyfile(source, partial)
         slot = folder.slot(FileRecord, record=keys.digest(record))
         slot.write(record)
-        intake.subjects.append(Subject.of(slot, shape))
+        intake.subjects.append(replace(Subject.of(slot, Shape(*sides)), preprocessing_inside=bool(metadata)))
     intake.batch = next((signature.batch for signature in signatures.values() if signature.batch), 1)
     for path, signature in signatures.items():
         for batch in batches or [intake.batch]:
@@ -85,7 +93,13 @@ def _names(paths: Sequence[Path]) -> list[str]:
     return [f"{name} ({names[:i].count(name) + 1})" if name in names[:i] else name for i, name in enumerate(names)]
 
 
-def _destination(file: HashedFile, name: str) -> str:
+def _copy(file: HashedFile, folder: RunFolder, name: str) -> HashedFile:
+    """Only the copy is loaded, since ONNX refuses the linked weights that download caches hold."""
     stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', name)[:100].lstrip('.')}.{file.sha256[:8]}"
     # External weights are found by their own names, so such a file gets a folder.
-    return f"models/{stem}/model.onnx" if file.companions else f"models/{stem}.onnx"
+    relative = f"{stem}/model.onnx" if file.companions else f"{stem}.onnx"
+    copy = replace(file, path=folder.path.absolute() / "models" / relative)
+    for source, destination in zip(file.parts.values(), copy.parts.values(), strict=True):
+        with atomic.replacing(destination) as partial:
+            shutil.copyfile(source, partial)
+    return copy

@@ -30,6 +30,7 @@ class Point:
     val_top1_pct: float | None
     latency_ms: Estimate
     speedup: Estimate
+    calls: int
     p99_ms: float | None
     missed_deadlines_pct: float | None
     energy_mj: Estimate | None
@@ -69,6 +70,7 @@ def read_point(folder: RunFolder, entry: Entry, condition: Condition, reference:
         val_top1_pct=accuracy.top1(scores.validation.correct).value if scores else None,
         latency_ms=own_ms.scaled(drift),
         speedup=speedup,
+        calls=timing.calls,
         p99_ms=p99_ms and p99_ms * drift,
         missed_deadlines_pct=condition.fps and float(100 * (times_ms > 1000 / condition.fps).mean()),
         energy_mj=_energy_mj(energy, condition.batch) if energy else None,
@@ -79,7 +81,7 @@ def read_point(folder: RunFolder, entry: Entry, condition: Condition, reference:
         resize_ms=statistics.typical_time(resize.rounds_ns).scaled(1e-6) if resize else None,
         provider_options=timing.probe["provider_options"],
         layers=layers.layers if layers else [],
-        warnings=list(dict.fromkeys(warnings + (energy.warnings if energy else []))),
+        warnings=list(dict.fromkeys(timing.probe["warnings"] + warnings + (energy.warnings if energy else []))),
     )
 
 

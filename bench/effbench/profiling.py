@@ -38,6 +38,8 @@ def profile(
     if not 1 <= len(paths) <= _MAX_FILES:
         raise InputError(f"Name from 1 to {_MAX_FILES:,} ONNX files.")
     for path in paths:
+        if not str(path).isprintable():
+            raise InputError(f"The name {str(path)!r} is not plain UTF-8 text. Rename the file.")
         if not path.is_file():
             raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Name an ONNX file.")
     preprocessing = _preprocessing(scale, mean, std)
@@ -60,7 +62,7 @@ def profile(
         size = size or (dataset.shape[:2] if dataset else None)
         folder = RunFolder(Path(out or Path("results", "profile")))
         with folder.claimed():
-            intake = take_in(folder, paths, stations[0], listed(how.batch), size)
+            intake = take_in(folder, paths, stations[0], listed(how.batch), size, dataset.classes if dataset else ())
             conditions = how.conditions(intake.batch, size)
             sweep = Sweep(folder, dataset, progress, remeasure=how.remeasure, preprocessing=preprocessing)
             for station in stations:

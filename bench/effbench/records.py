@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TrainingRecord:
     choices: list[str]  # Empty if it was left out for want of training images.
+    weights: str = ""  # Their digest. Trained again on other hardware, they differ, and so must all of its files.
     precision: str | None = None  # Where the method fixes it.
     hardware: str
     history: list[dict[str, float]]  # An entry for each epoch.

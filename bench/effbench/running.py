@@ -126,6 +126,10 @@ def _checkpoint(weights: str | Path | None, normalised: bool) -> HashedFile | No
     return HashedFile.read(Path(weights))
 
 
+def _release(text: str) -> list[int]:
+    return [int(part) for part in text.split(".")[:2]]
+
+
 def _suits(form: FileFormat, station: Station) -> bool:
     return not station.is_torch if form.is_learned else form in _formats(station)
 
@@ -134,6 +138,11 @@ def _formats(station: Station) -> list[FileFormat]:
     """The kinds of file that suit the device. The reference is float32 on every device."""
     if station.is_torch and "int8" in station.runtime.precisions:
         raise InputError(f"PyTorch programs are made in float32 and float16. Remove int8 from {station.device.name}.")
+    if station.is_torch and _release(station.runtime_facts["version"]) < _release(version("torch")):
+        raise InputError(
+            f"{station.device.name} has PyTorch {station.runtime_facts['version']}, which may not load programs made "
+            f"by {version('torch')}. Install onnxruntime-gpu there, or the same PyTorch on both machines."
+        )
     return [
         FileFormat(
             container="pt2" if station.is_torch else "onnx",

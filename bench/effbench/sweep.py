@@ -33,6 +33,7 @@ class Subject:
     variant: str
     file: HashedFile
     shape: Shape
+    preprocessing_inside: bool = False  # An effbench file, to which --scale, --mean and --std do not apply.
 
     @classmethod
     def of(cls, slot: Slot[FileRecord], shape: Shape) -> "Subject":
@@ -58,6 +59,7 @@ class Sweep:
         self.failures: list[Failure] = []
         self._folder, self._dataset, self._progress = folder, dataset, progress
         self._remeasure, self._preprocessing = remeasure, preprocessing
+        self._taken: set[str] = set()  # Measurements made in this run.
 
     def measure(
         self,
@@ -69,12 +71,13 @@ class Sweep:
         """Add a sheet for each condition. The first subject is the reference."""
         accuracies: dict[Subject, str] = {}
         with self._surviving(station, "accuracy", DeviceError):
+            station.refresh()
             self._score(station, subjects, accuracies)
         for condition in conditions:
             timings = {subject: self._timing_slot(station, condition, subject, subjects[0]) for subject in subjects}
             with self._surviving(station, subjects[0].variant, DeviceError):
                 self._time(station, condition, timings)
-            timed = [subject for subject in subjects if timings[subject].read()]
+            timed = [subject for subject in subjects if not self.is_wanted(timings[subject])]
             if subjects[0] not in timed:
                 continue
             energies: dict[Subject | None, str] = {}
@@ -107,17 +110,22 @@ class Sweep:
         return self._folder.slot(kind, device=station.identity, condition=condition, code=code, **inputs)
 
     def is_wanted(self, slot: Slot[Any]) -> bool:
-        return self._remeasure or slot.read() is None
+        return slot.name not in self._taken and (self._remeasure or slot.read() is None)
+
+    def store(self, slot: Slot[T], record: T) -> None:
+        slot.write(record)
+        self._taken.add(slot.name)
 
     def _score(self, station: Station, subjects: Sequence[Subject], accuracies: dict[Subject, str]) -> None:
         if self._dataset is None:
             return
         with ExitStack() as stack, self._progress.stage(f"Scoring on {station.device.name}") as advance:
             host = cache(lambda: stack.enter_context(connect(devices.find("cpu"), self._progress.status)))
-            scorer = Scorer(self._folder, self._dataset, self._preprocessing, host)
+            scorer = Scorer(self._folder, self._dataset, host)
             for done, subject in enumerate(subjects, start=1):
                 with self._surviving(station, subject.variant):
-                    accuracies[subject] = scorer.score(station, subject.file, subject.shape)
+                    preprocessing = None if subject.preprocessing_inside else self._preprocessing
+                    accuracies[subject] = scorer.score(station, subject.file, subject.shape, preprocessing)
                 advance(done, len(subjects))
 
     def _timing_slot(
@@ -139,7 +147,7 @@ class Sweep:
                 if isinstance(outcome, JobFailedError):
                     self._fail(station, subjects[index].variant, outcome)
                 elif subjects[index] in wanted:
-                    slots[subjects[index]].write(outcome)
+                    self.store(slots[subjects[index]], outcome)
 
     def _meter(
         self, station: Station, condition: Condition, subjects: Sequence[Subject], energies: dict[Subject | None, str]
@@ -153,7 +161,7 @@ class Sweep:
                 slot = self.cost_slot(EnergyRecord, station, condition, meter=meter, files=[f.sha256 for f in files])
                 with self._surviving(station, subject.variant if subject else "idle power"):
                     if self.is_wanted(slot):
-                        slot.write(msgspec.convert(station.run("energy", files, condition), EnergyRecord))
+                        self.store(slot, msgspec.convert(station.run("energy", files, condition), EnergyRecord))
                     energies[subject] = slot.name
                 advance(done, len(subjects) + 1)
 

@@ -68,6 +68,7 @@ def _row(section: Section, point: Point, folder: Path) -> Row:
         "host": setting.host,
         "idle_power_w": section.idle_power_w,
         "energy_scope": point.energy_mj and setting.meter_scope,
+        "calls": point.calls,
         "missed_deadlines_pct": point.missed_deadlines_pct,
         "copy_ms": point.copy_ms,
         **_interval("resize", "_ms", point.resize_ms),

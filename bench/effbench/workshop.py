@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from torch import nn
+from torch import OutOfMemoryError, nn
 
 from effbench import atomic, graph
 from effbench.candidates import Task
@@ -22,9 +22,11 @@ from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.export import CALIBRATION_IMAGES, Exporter
 from effbench_methods.interface import Method, Variant
 from effbench_methods.plain import FileFormat
+from effbench_methods.training.checkpoints import weights_digest
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import Trainer, seeded
 
+_OUT_OF_MEMORY = "Memory ran out. Lower --resolution, or batch_size or max_images in a suite file."
 _SPARE_BYTES = 20_000_000  # For records and reports.
 _CHECKPOINT_COPIES = 4  # Weights and momentum, with the last epoch's still in place.
 
@@ -59,8 +61,11 @@ class Workshop:
                 network, trainer = self._fit(candidate, give_way)
             except VariantError as error:
                 return [Failure(candidate.name, None, str(error))]
+            except (MemoryError, OutOfMemoryError):
+                return [Failure(candidate.name, None, _OUT_OF_MEMORY)]
             record = TrainingRecord(
                 choices=list(method.choices(network)),
+                weights=weights_digest(network),
                 precision=getattr(method, "precision", None),
                 hardware=str(trainer.hardware),
                 history=trainer.history,

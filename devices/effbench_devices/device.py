@@ -11,6 +11,7 @@ from effbench_devices.errors import DeviceError
 from effbench_devices.folders import devices_folder
 from effbench_devices.toml_files import read_toml
 from effbench_devices.worker.meters import MeterError, check_spec
+from effbench_devices.worker.runtimes import GPU_PROVIDERS
 
 Precision = Literal["float32", "float16", "int8"]
 
@@ -25,6 +26,10 @@ class Runtime:
     provider: str  # An ONNX Runtime provider, "torch-cuda" or "torch-cpu".
     precisions: tuple[Precision, ...] = ("float32",)
     options: dict[str, str | int | float | bool] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if "device_id" in self.options and self.provider in GPU_PROVIDERS:
+            raise DeviceError("Choose the GPU with gpu_index, not device_id, so that its meter is the one read.")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -32,6 +32,10 @@ class Timing:
     warnings: list[list[str]] = field(default_factory=list)  # For each worker.
 
     @property
+    def calls(self) -> int:
+        return sum(len(burst) for worker in self.bursts_ns for burst in worker)
+
+    @property
     def speedup(self) -> statistics.Estimate:
         return statistics.speedup(statistics.round_medians(self.bursts_ns), self.reference_ns)
 
@@ -55,7 +59,9 @@ def time_files(
         except JobFailedError as error:
             yield index, error
             continue
-        needed_mb = sum(member.probe["peak_memory_mb"] for member in (*group.values(), timing))
+        # Each file's own peak includes the runtime, which a group loads only once.
+        runtime_mb = station.runtime_facts["memory_mb"]
+        needed_mb = sum(member.probe["peak_memory_mb"] - runtime_mb for member in (*group.values(), timing))
         if len(group) > 1 and (len(group) >= _GROUP_FILES or needed_mb > memory_mb):
             yield from _time_group(station, files, group, condition, report_reference=group[0] is reference)
             on_progress(index, len(files))
@@ -77,7 +83,7 @@ def _time_group(
 ) -> Iterator[tuple[int, Timing | JobFailedError]]:
     started_s = time.perf_counter()
     retried = False
-    while not _enough(list(group.values()), time.perf_counter() - started_s):
+    while not _enough(list(group.values()), time.perf_counter() - started_s, condition.min_calls):
         try:
             result = station.run("time", [files[index] for index in group], condition)
         except JobFailedError as error:
@@ -99,8 +105,8 @@ def _time_group(
     yield from ((index, timing) for index, timing in group.items() if index or report_reference)
 
 
-def _enough(timings: list[Timing], elapsed_s: float) -> bool:
-    if len(timings[0].bursts_ns) < _MIN_WORKERS:
+def _enough(timings: list[Timing], elapsed_s: float, min_calls: int) -> bool:
+    if len(timings[0].bursts_ns) < _MIN_WORKERS or any(timing.calls < min_calls for timing in timings):
         return False
     if elapsed_s >= _BUDGET_S * len(timings):
         return True

@@ -14,6 +14,9 @@ from effbench_devices.files import HashedFile
 from effbench_devices.worker.runtimes import CPU, TORCH_PROVIDERS
 from effbench_devices.worker.wire import Message
 
+_WORKER = "effbench_devices.worker"
+# Loading a program would import the second in every job. Neither starts CUDA, which does not survive a fork.
+_TORCH_LIBRARIES = [f"{_WORKER}.runtimes.pytorch", "torch._dynamo"]
 _BOARDS = {"jetson": "a Jetson", "raspberry-pi": "a Raspberry Pi", "arm": "an ARM machine"}
 
 
@@ -25,6 +28,7 @@ class Condition:
     threads: int = 1
     fps: float | None = None  # Calls are paced at this rate, else back to back.
     resolution: tuple[int, int] | None = None  # Height and width, for files that take any size.
+    min_calls: int = 0  # Timed calls of each file, where a tail matters more than the wait.
 
 
 class Station:
@@ -90,6 +94,10 @@ class Station:
                 raise DeviceError(f"The meter {self.device.meter} cannot be used. {error}") from error
             return None, str(error)
 
+    def refresh(self) -> None:
+        """Read the machine's settings again, such as its power mode, which may have changed during a training."""
+        self.machine = self._connection.request("machine")
+
     def check(self, condition: Condition) -> None:
         usable = self.machine["usable_cpus"]
         if condition.threads > usable:
@@ -109,11 +117,11 @@ class Station:
         """Run one of the worker's jobs, by default in the device's own runtime."""
         runtime, condition = runtime or self.runtime, condition or Condition()
         setup = {"provider": runtime.provider, "options": runtime.options, "gpu_index": self.device.gpu_index}
-        library = "pytorch" if runtime.provider in TORCH_PROVIDERS else "onnx_runtime"
+        libraries = _TORCH_LIBRARIES if runtime.provider in TORCH_PROVIDERS else [f"{_WORKER}.runtimes.onnx_runtime"]
         return self._connection.request(
             job,
             files,
-            libraries=["effbench_devices.worker.jobs", f"effbench_devices.worker.runtimes.{library}"],
+            libraries=[f"{_WORKER}.jobs", *libraries],
             setup={**setup, "threads": condition.threads},
             batch=condition.batch,
             fps=condition.fps,

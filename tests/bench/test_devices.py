@@ -113,9 +113,9 @@ def test_a_file_that_computes_differently_on_the_board_is_scored_there(tmp_path,
     models.save(tmp_path / "noisy.onnx", text, w=np.eye(784, 10, -400, dtype="float32"))
     scorers, predict = [], Scorer._predict
 
-    def watch(scorer, station: Station, *rest, keep_scores=False):
-        scorers.extend([] if keep_scores else [station.device.ssh])
-        return predict(scorer, station, *rest, keep_scores=keep_scores)
+    def watch(scorer, station: Station, **details):
+        scorers.extend([] if details.get("sample") else [station.device.ssh])
+        return predict(scorer, station, **details)
 
     monkeypatch.setattr(Scorer, "_predict", watch)
     files = [models.convolutions(tmp_path / "steady.onnx").path, "noisy.onnx"]

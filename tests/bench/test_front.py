@@ -21,8 +21,8 @@ def hits(correct):
 class point(SimpleNamespace):
     __hash__, __eq__ = object.__hash__, object.__eq__
 
-    def __init__(self, variant, speedup, test=900, validation=900, energy_mj=None):
-        around = Estimate(1, 1, 1) if variant == "dense" else Estimate(1, 1 / 1.02, 1.02)
+    def __init__(self, variant, speedup, test=900, validation=900, energy_mj=None, spread=1.02):
+        around = Estimate(1, 1, 1) if variant == "dense" else Estimate(1, 1 / spread, spread)
         super().__init__(
             variant=variant,
             path=Path(variant),
@@ -39,7 +39,7 @@ class point(SimpleNamespace):
 
 
 def section(*points):
-    return Section(None, None, [point("dense", 1), *points])
+    return Section(SimpleNamespace(data="images"), None, [point("dense", 1), *points])
 
 
 def test_ties_do_not_eliminate_each_other_in_any_order():
@@ -92,13 +92,24 @@ def test_the_recommendation_is_chosen_on_validation_images_and_scored_on_the_oth
         (
             [point("dense-int8", 3, validation=800), point("depth", 2)],
             "depth",
-            "Plain int8 is at least as fast, but loses",
+            "which did not keep that accuracy",
         ),
     ],
 )
 def test_the_verdict_says_when_compression_does_not_pay(others, winner, sentence):
     assert recommended(section(*others)).variant == winner
     assert sentence in section(*others).verdict[-1]
+
+
+def test_a_noisy_variant_does_not_hide_a_clear_gain():
+    assert recommended(section(point("dense-int8", 1.2), point("depth", 1.25, spread=1.3))).variant == "dense-int8"
+
+
+def test_nothing_is_recommended_over_a_reference_that_could_not_be_scored():
+    results = section(point("depth", 2, validation=100))
+    results.points[0].accuracy = results.points[0].val_top1_pct = None
+    assert recommended(results).variant == "dense"
+    assert "could not be scored" in results.verdict[0]
 
 
 def test_accuracy_intervals_cover_the_truth_as_often_as_they_claim():

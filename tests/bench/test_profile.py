@@ -7,6 +7,9 @@ import onnx
 import pytest
 
 import effbench
+from effbench import graph
+from effbench_devices.errors import JobFailedError
+from effbench_devices.station import Station
 from tests.bench.support import bench, bench_process, by_variant, read_rows, stamps, write_parquet
 from tests.devices import models
 
@@ -80,9 +83,41 @@ def test_a_copy_of_the_reference_is_really_timed_and_remeasure_times_again(tmp_p
     assert not set(stamps(tmp_path / "out", "records/timing-*").values()) & set(first.values())
 
 
+def test_a_failed_remeasurement_never_shows_the_old_figure(tmp_path, monkeypatch):
+    files = [models.convolutions(tmp_path / f"{seed}.onnx", seed=seed).path for seed in range(2)]
+    effbench.profile(files, out="out", quiet=True)
+    run = Station.run
+
+    def fail_second(station, job, members=(), *rest, **details):
+        if job == "probe" and members[0].path.name.startswith("1."):
+            raise JobFailedError("It crashed.")
+        return run(station, job, members, *rest, **details)
+
+    monkeypatch.setattr(Station, "run", fail_second)
+    assert effbench.profile(files, out="out", quiet=True, remeasure=True).table["variant"].tolist() == ["0"]
+
+
+def test_options_for_other_peoples_files_leave_effbenchs_own_alone(smoke_run):
+    row = by_variant(smoke_run[0])["dense-int8"]
+    table = effbench.profile(smoke_run[0] / row["file"], data="fashion-mnist-subset", scale=1, quiet=True).table
+    assert (table["top1_pct"][0], table["params"][0]) == (pytest.approx(float(row["top1_pct"])), int(row["params"]))
+
+
+def test_weights_in_fused_operators_are_counted(tmp_path):
+    text = "net (float[N, 1, 8, 8] x) => (float[N, 4, 6, 6] y) { c = Conv (x, w, b)\n y = Relu (c) }"
+    plain = models.save(tmp_path / "a.onnx", text, w=np.ones((4, 1, 3, 3), "f"), b=np.ones(4, "f"))
+    model = onnx.load(plain.path)
+    model.graph.node[0].op_type, model.graph.node[0].domain = "FusedConv", "com.microsoft"
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert graph.census(model, (1, 1, 8, 8)).params == 40
+
+
 def test_external_weights_travel_with_the_file_and_count_in_its_identity(tmp_path, board):
     model = onnx.load(models.convolutions(tmp_path / "inline.onnx").path)
     onnx.save(model, tmp_path / "a.onnx", save_as_external_data=True, location="a.data", size_threshold=0)
+
+    (tmp_path / "a.data").rename(tmp_path / "blob")
+    (tmp_path / "a.data").symlink_to("blob")  # As in Hugging Face's cache.
 
     def profiled():
         return effbench.profile("a.onnx", out="out", quiet=True, **board.arguments).sections[0].points[0]

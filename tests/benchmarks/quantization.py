@@ -52,9 +52,7 @@ for candidate in json.loads((run / "settings.json").read_text())["suite"]["candi
         shipped = np.concatenate([runner.run(None, {"image": batch.numpy()})[0] for batch in pixels.split(25)]).argmax(
             1
         )
-        print(
-            f"{candidate['name']}, optimisation {'on' if optimised else 'off'}: {(shipped == trained).mean():.2%} the same"
-        )
+        print(f"{candidate['name']}, optimisation {optimised}: {(shipped == trained).mean():.2%} the same")
 
 with scratch() as folder:
     quantize_with_onnxruntime(points["dense"].path, folder / "onnxruntime.onnx", cifar_pixels())

@@ -39,6 +39,11 @@ def test_the_measured_time_is_that_of_the_graph(station, tmp_path):
     assert len(timings[1].bursts_ns) == len(timings[1].states) >= 6
 
 
+def test_timing_goes_on_until_each_file_has_the_calls_that_were_asked_for(station, tmp_path):
+    slow = models.convolutions(tmp_path / "a.onnx", depth=4, width=64)
+    assert dict(time_files(station, [slow], Condition(min_calls=300)))[0].calls >= 300
+
+
 def test_peak_memory_is_each_files_own(station, tmp_path):
     files = [models.heavy(tmp_path / "large.onnx", 60), models.heavy(tmp_path / "small.onnx", 1)]
     large, small = (station.run("probe", [file])["peak_memory_mb"] for file in files)
@@ -55,7 +60,7 @@ def test_files_are_timed_in_bounded_groups_each_with_the_reference(station, tmp_
     def watch(job, members, condition):
         if job == "time":
             groups.add(tuple(files.index(member) for member in members))
-        return run(job, members, condition) | {"peak_memory_mb": 80}
+        return run(job, members, condition) | {"peak_memory_mb": 80 + station.runtime_facts["memory_mb"]}
 
     monkeypatch.setattr(station, "run", watch)
 

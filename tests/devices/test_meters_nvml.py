@@ -55,6 +55,12 @@ def test_the_gpu_that_cuda_uses_is_the_one_measured(tmp_path, monkeypatch):
         describe_gpu(1)
 
 
+def test_a_gpu_is_still_known_when_nvml_is_missing(monkeypatch):
+    install_gpus(monkeypatch, [gpu := FakeGpu()])
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    assert describe_gpu(0)["uuid"] == f"GPU-{gpu.id}"
+
+
 def test_a_gpu_without_a_counter_is_sampled_after_its_average_has_caught_up(tmp_path, monkeypatch):
     machine = FakeMachine(monkeypatch, idle_w=30)
     last_second = FakeGpu(

@@ -51,7 +51,7 @@ def test_a_provider_that_starts_but_leaves_the_work_to_the_cpu_is_an_error(tmp_p
     idle = replace(device.find("cpu"), runtimes=(Runtime(provider="AzureExecutionProvider"),))
     with (
         connect(idle) as station,
-        pytest.raises(JobFailedError, match=r"cannot run .*Conv, which fell back to the CPU"),
+        pytest.raises(JobFailedError, match=r"cannot run (Conv|MatMul), which fell back to the CPU"),
     ):
         station.run("probe", [models.convolutions(tmp_path / "a.onnx")])
 
@@ -61,13 +61,26 @@ def test_each_file_and_batch_size_keeps_an_engine_of_its_own(monkeypatch, tmp_pa
     monkeypatch.setenv("EFFBENCH_HOME", str(tmp_path))
     a, b = (models.convolutions(tmp_path / f"{seed}.onnx", seed=seed) for seed in range(2))
     with connect(device.find("jetson")) as station:
-        runs = [station.run("probe", [file], Condition(batch=n)) for file, n in [(a, 1), (a, 1), (a, 2), (b, 1)]]
+        folder_counts = []
+        for file, batch in [(a, 1), (a, 1), (a, 2), (b, 1)]:
+            full = station.run("probe", [file], Condition(batch=batch))["provider_options"]
+            folder_counts.append(len(list(tmp_path.glob("cache/worker/*/engine"))))
         half = station.run("probe", [replace(b, precision="float16")])["provider_options"]
 
-    folders = [run["provider_options"]["trt_engine_cache_path"] for run in runs]
-    assert folders[0] == folders[1]
-    assert len(set(folders)) == 3
-    assert (half["trt_fp16_enable"], runs[0]["provider_options"]["trt_fp16_enable"]) == (True, False)
+    assert folder_counts == [1, 1, 2, 3]
+    assert str(tmp_path) not in str(full)
+    assert (half["trt_fp16_enable"], full["trt_fp16_enable"]) == (True, False)
+
+
+def test_a_tensorrt_that_cannot_capture_or_place_a_graph_says_so(monkeypatch, tmp_path):
+    pretend_jetson(monkeypatch, tmp_path)
+    monkeypatch.setenv("FAKE_GPU_OLD", "1")
+    insistent = Runtime(provider=TENSORRT, options={"trt_cuda_graph_enable": True})
+    with connect(replace(device.find("jetson"), runtimes=(insistent,))) as station:
+        probe = station.run("probe", [models.convolutions(tmp_path / "a.onnx")])
+
+    assert "trt_cuda_graph_enable" not in probe["provider_options"]
+    assert probe["warnings"] == [f"{TENSORRT} left part of the work to {CUDA}."]
 
 
 def test_a_board_added_without_a_kind_is_measured_as_what_it_is(monkeypatch, tmp_path):

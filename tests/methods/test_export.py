@@ -1,5 +1,6 @@
 import io
 import json
+import sys
 
 import numpy as np
 import onnx
@@ -151,5 +152,6 @@ def test_a_program_computes_the_same_and_holds_no_training_image(precision, tole
     program = torch.export.load(io.BytesIO(content), extra_files=metadata)
 
     torch.testing.assert_close(program.module()(support.pixels()), expected_of(network), rtol=0, atol=tolerance)
+    assert sys.prefix.encode() not in content
     assert not program.example_inputs[0][0].any()
     assert json.loads(metadata["classes"]) == list("abcdefghij")

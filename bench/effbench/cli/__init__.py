@@ -9,6 +9,7 @@ import effbench
 from effbench.cli import devices, options
 from effbench.cli.options import numbers
 from effbench.cli.outcome import conclude, explained
+from effbench_methods import backbones
 
 app = typer.Typer(
     help="Find which version of an image classifier to ship on a device.",
@@ -23,11 +24,11 @@ app.add_typer(devices.app, name="devices")
 
 @app.command()
 def run(
-    suite: Annotated[str, typer.Option(metavar="NAME", help="adaptive-depth, dense, or a TOML file.")],
+    suite: Annotated[
+        str, typer.Option(metavar="NAME", help="adaptive-depth, pruning, quantization, dense or a TOML file.")
+    ],
     data: options.Data = None,
-    model: Annotated[
-        str, typer.Option(metavar="NAME", help="small-resnet, or resnet20, 32, 44 or 56.")
-    ] = "small-resnet",
+    model: Annotated[str, typer.Option(metavar="NAME", help=", ".join(backbones.NAMES))] = backbones.DEFAULT,
     weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from this checkpoint.")] = None,
     mean: options.Mean = None,
     std: options.Std = None,
@@ -44,6 +45,7 @@ def run(
     batch: options.Batch = None,
     threads: options.Threads = None,
     fps: options.Fps = None,
+    min_calls: options.MinCalls = 0,
     remeasure: options.Remeasure = False,
 ) -> None:
     """Train, export, measure and report. Resumes when run again."""
@@ -62,6 +64,7 @@ def run(
             ssh_config=ssh_config,
             remote_python=remote_python,
             meter=meter,
+            min_calls=min_calls,
             remeasure=remeasure,
             **_parsed(mean, std, resolution, batch, threads, fps),
         )
@@ -87,6 +90,7 @@ def profile(
     batch: options.Batch = None,
     threads: options.Threads = None,
     fps: options.Fps = None,
+    min_calls: options.MinCalls = 0,
     remeasure: options.Remeasure = False,
 ) -> None:
     """Measure anyone's ONNX classifiers; with --data, their accuracy too."""
@@ -103,6 +107,7 @@ def profile(
             ssh_config=ssh_config,
             remote_python=remote_python,
             meter=meter,
+            min_calls=min_calls,
             remeasure=remeasure,
             **_parsed(mean, std, resolution, batch, threads, fps),
         )

@@ -34,7 +34,7 @@ def figures(section: Section, brief: bool = False) -> Table:
         "Latency ms": lambda p: _plus_minus(p.latency_ms, "#.3g", ".1g"),
         "Speed-up": lambda p: "reference" if p is section.points[0] else _plus_minus(p.speedup, ".2f", ".1g"),
         "Energy mJ": lambda p: _plus_minus(p.energy_mj, "#.3g", ".1g"),
-        "Missed %": lambda p: _number(p.missed_deadlines_pct, ".1f"),
+        "Missed frames": _missed,
         "Front": lambda p: "yes" if p.on_front else "tied" if p.tied_with else "",
     }
     if not brief:
@@ -111,6 +111,11 @@ def training_costs(results: Results) -> list[str]:
         for name, record in results.trainings
         if record.history
     ]
+
+
+def _missed(point: Point) -> str:
+    share_pct = point.missed_deadlines_pct
+    return "" if share_pct is None else f"{share_pct * point.calls / 100:.0f} of {point.calls}"
 
 
 def _number(value: float | None, style: str) -> str:

@@ -41,12 +41,13 @@ class Job:
         self._cpus = machine.pin(self._setup.threads)
 
     def runtime(self) -> Message | None:
-        """Whether the runtime works here, and on which GPU."""
+        """Whether the runtime works here, on which GPU, and the memory that it takes by itself."""
+        before_mb = _peak_resident_mb()
         # A Jetson has one GPU, which its model names, and may lack NVML.
         discrete = self._on_gpu and board.family(machine.sysroot()) != "jetson"
         gpu = describe_gpu(self._setup.gpu_index) if discrete else None
         facts = runtimes.try_out(self._setup)
-        return facts and {**facts, "gpu": gpu}
+        return facts and {**facts, "gpu": gpu, "memory_mb": _peak_resident_mb() - before_mb}
 
     def meter(self) -> Message:
         with self._meter() as meter:
@@ -63,9 +64,13 @@ class Job:
         quantized = not self._request["files"][0]["precision"].startswith("float")
         accelerated = self._setup.provider not in (runtimes.CPU, *runtimes.TORCH_PROVIDERS)
         layers = runner.layers(images) if quantized or accelerated else []
-        for layer in layers if accelerated else ():
-            if layer["provider"] == runtimes.CPU and _HEAVY_OPERATORS.search(layer["op"]):
-                raise JobError(f"{self._setup.provider} cannot run {layer['op']}, which fell back to the CPU.")
+        strays = {
+            layer["provider"]: layer["op"]
+            for layer in layers
+            if layer["provider"] != self._setup.provider and _HEAVY_OPERATORS.search(layer["op"])
+        }
+        if runtimes.CPU in strays:
+            raise JobError(f"{self._setup.provider} cannot run {strays[runtimes.CPU]}, which fell back to the CPU.")
         integer = [layer["op"] in _INTEGER_CONVOLUTIONS for layer in layers if "Conv" in layer["op"]]
         return {
             "peak_memory_mb": peak_memory_mb,
@@ -73,6 +78,7 @@ class Job:
             "copy_ms": bound.copy and median(timing.burst(bound.copy, _COPY_BURST_NS)) / 1e6,
             "provider_options": bound.options,
             "integer_convs_pct": 100 * sum(integer) / len(integer) if quantized and integer else None,
+            "warnings": [f"{self._setup.provider} left part of the work to {other}." for other in strays],
             "cpus": self._cpus,
         }
 
@@ -137,10 +143,12 @@ class Job:
         building = setup.provider == runtimes.TENSORRT
         if building:
             # TensorRT reuses a stale engine without asking, so each gets a folder named for all that it depends on.
-            identity = [file["key"], batch, self._request["resolution"], setup.options, self._request["runtime"]]
-            key = "engine-" + hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-            keep = [other["key"] for other in self._request["files"]]
-            setup = setup._replace(engine_folder=self._store.scratch(key, keep))
+            runtime = [self._request["runtime"]["version"], self._request["runtime"]["gpu"]]
+            engine = [file["key"], batch, self._request["resolution"], setup.options, runtime]
+            keys = [hashlib.sha256(json.dumps(identity).encode()).hexdigest() for identity in (engine, runtime)]
+            keep = [*keys, *(other["key"] for other in self._request["files"])]
+            engine_folder, tactics_folder = (self._store.scratch(key, keep) for key in keys)
+            setup = setup._replace(engine_folder=engine_folder, tactics_folder=tactics_folder)
         self._status.set(index, "building" if building else "running")
         return runtimes.load(file["path"], setup)
 

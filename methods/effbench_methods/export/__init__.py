@@ -40,7 +40,6 @@ class Exporter:
         if self._traced is None:
             precision = file_format.precision if file_format.is_learned else "float32"
             self._traced = float_graph.trace(self._classifier, self._pixels[:_CHECKED_IMAGES], precision)
-            onnx.helper.set_model_props(self._traced, self._metadata)
         return self._traced
 
     @property
@@ -61,6 +60,7 @@ class Exporter:
             model = deepcopy(model)
             pad_integers(model.graph)
             shorten_names(model.graph)
+        onnx.helper.set_model_props(model, self._metadata | {"precision": file_format.precision})
         forms = [pack(model) if file_format.is_learned else model, *([compress(model)] if self._sparse else [])]
         content: bytes = min(forms, key=onnx.ModelProto.ByteSize).SerializeToString(deterministic=True)
         return content

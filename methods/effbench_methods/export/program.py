@@ -34,6 +34,8 @@ def save(classifier: Classifier, pixels: Tensor, file_format: FileFormat, metada
     with torch.no_grad():
         logits = program.module()(pixels[1:])
     classifier.require_same(pixels[1:], logits, file_format.precision)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # It names folders on this machine.
     saved = io.BytesIO()
     torch.export.save(program, saved, extra_files=dict(metadata))
     return saved.getvalue()

@@ -80,9 +80,7 @@ class Synthesis:
         return canvas.images().detach().cpu(), labels.cpu()
 
     def _key(self, teacher: nn.Module) -> str:
-        digest = hashlib.sha256(f"{self} {teacher}".encode())
-        for part in teacher.state_dict().values():
-            digest.update(part.numpy().tobytes())
+        digest = hashlib.sha256(f"{self} {teacher} {checkpoints.weights_digest(teacher)}".encode())
         for code in (__file__, priors.__file__, canvases.__file__):
             digest.update(Path(code).read_bytes())
         return digest.hexdigest()[:20]

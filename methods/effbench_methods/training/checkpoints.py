@@ -1,5 +1,6 @@
 """The state of a training after its last finished epoch, and other finished work that is worth keeping."""
 
+import hashlib
 import logging
 from pathlib import Path
 from typing import Any
@@ -43,3 +44,10 @@ def restore(path: Path, network: nn.Module, optimisers: list[torch.optim.Optimiz
         optimiser.load_state_dict(saved)
     history: History = state["history"]
     return history
+
+
+def weights_digest(network: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in network.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()[:20]

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from effbench_methods.errors import MethodError
+
 
 @dataclass(frozen=True, slots=True)
 class Hardware:
@@ -17,6 +19,13 @@ class Hardware:
     def best(cls, bfloat16: bool | None) -> "Hardware":
         """A GPU if there is one. Emulated bfloat16 is slower than float32, so it is never chosen."""
         if torch.cuda.is_available():
+            try:
+                torch.ones(1, device="cuda").item()
+            except RuntimeError as error:
+                raise MethodError(
+                    f"PyTorch cannot use the GPU ({str(error).splitlines()[0]}). Install a build that suits it, or "
+                    "train on the CPU by setting CUDA_VISIBLE_DEVICES to nothing."
+                ) from error
             device, native = torch.device("cuda"), torch.cuda.is_bf16_supported(including_emulation=False)
         else:
             device, native = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()

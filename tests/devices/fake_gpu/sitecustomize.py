@@ -1,9 +1,9 @@
 """On a worker's PYTHONPATH, this makes ONNX Runtime claim GPU providers, and compute on the CPU all the same.
 
 FAKE_GPU_LISTED and FAKE_GPU_WORKING name providers. One that is listed but not working falls back, as real ones do.
+With FAKE_GPU_OLD, TensorRT refuses CUDA graphs and leaves every node to the next provider.
 """
 
-import json
 import os
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from_numpy = onnxruntime.OrtValue.ortvalue_from_numpy
 
 class Session(onnxruntime.InferenceSession):
     def __init__(self, model, options, providers):
+        if os.environ.get("FAKE_GPU_OLD") and any("trt_cuda_graph_enable" in settings for _, settings in providers):
+            raise RuntimeError("Invalid TensorRT EP option")
         super().__init__(model, options, providers=[CPU])
         self.started = {name: settings for name, settings in providers if name in WORKING} | {CPU: {}}
         if engines := next(iter(self.started.values())).get("trt_engine_cache_path"):
@@ -32,7 +34,7 @@ class Session(onnxruntime.InferenceSession):
 
     def end_profiling(self):
         path = Path(super().end_profiling())
-        path.write_text(json.dumps(json.loads(path.read_text().replace(CPU, self.get_providers()[0]))))
+        path.write_text(path.read_text().replace(CPU, self.get_providers()[bool(os.environ.get("FAKE_GPU_OLD"))]))
         return str(path)
 
 

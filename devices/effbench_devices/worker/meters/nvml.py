@@ -22,8 +22,12 @@ _DRIVER_FIX = "Check that `nvidia-smi` lists the GPU here."
 
 def describe_gpu(gpu_index: int) -> dict[str, str]:
     """The name, UUID and driver of a CUDA device. Starts CUDA, which a process forked later cannot use."""
-    with closing(_Gpu(gpu_index)) as gpu:
-        return {"name": gpu.name, "uuid": gpu.uuid, "driver": gpu.driver}
+    uuid = _cuda_uuid(gpu_index)
+    try:
+        with closing(_Gpu(gpu_index)) as gpu:
+            return {"name": gpu.name, "uuid": uuid, "driver": gpu.driver}
+    except MeterError:  # Latency can be measured without NVML, and the meter will say what is wrong with it.
+        return {"name": uuid, "uuid": uuid, "driver": "unknown"}
 
 
 def open_nvml(root: Path, gpu_index: int) -> Meter:

@@ -22,6 +22,7 @@ class Setup(NamedTuple):
     threads: int
     precision: str = "float32"
     engine_folder: Path | None = None
+    tactics_folder: Path | None = None
 
 
 class Bound(NamedTuple):

@@ -20,6 +20,7 @@ from ..wire import Message
 from . import CPU, CUDA, GPU_PROVIDERS, TENSORRT, Bound, Setup
 
 _DTYPES = {"float": "float32", "double": "float64"}
+_GRAPH_OPTION = {CUDA: "enable_cuda_graph", TENSORRT: "trt_cuda_graph_enable"}
 _PROFILED_CALLS = 20
 _TOO_NEW = {
     "IR version": r"IR version: (\d+), max supported IR version: (\d+)",
@@ -85,7 +86,8 @@ class OnnxRunner:
         return Bound(call, copy, self._options())
 
     def _options(self) -> Message:
-        return dict(self._session.get_provider_options().get(self._setup.provider, {}))
+        options = self._session.get_provider_options().get(self._setup.provider, {})
+        return {name: value for name, value in options.items() if not name.endswith("_cache_path")}  # Private paths.
 
     def layers(self, images: Any) -> list[Message]:
         with tempfile.TemporaryDirectory() as folder:
@@ -128,18 +130,23 @@ def _open(model: str | bytes | None, setup: Setup, cuda_graph: bool = False, pro
 
 
 def _providers(setup: Setup, cuda_graph: bool) -> list[tuple[str, Message]]:
+    if setup.provider not in _GRAPH_OPTION:
+        return [(setup.provider, setup.options)]
     gpu = {"device_id": setup.gpu_index}
+    options = {**setup.options, **gpu}
+    # Captured calls need bound buffers, so only those get a graph. A device file can switch it off, but not on.
+    allowed = str(options.pop(_GRAPH_OPTION[setup.provider], True)).lower() not in ("0", "false")
     if setup.provider == CUDA:
-        return [(CUDA, {**gpu, "enable_cuda_graph": int(cuda_graph), **setup.options})]
-    if setup.provider == TENSORRT:
-        options: Message = {**gpu, "trt_fp16_enable": setup.precision != "float32"}
-        options["trt_int8_enable"] = setup.precision == "int8"
-        if cuda_graph:
-            options["trt_cuda_graph_enable"] = True
-        if setup.engine_folder:
-            options.update(trt_engine_cache_enable=True, trt_engine_cache_path=str(setup.engine_folder))
-        return [(TENSORRT, {**options, **setup.options}), (CUDA, gpu)]
-    return [(setup.provider, setup.options)]
+        return [(CUDA, {**options, "enable_cuda_graph": int(cuda_graph and allowed)})]
+    defaults: Message = {"trt_fp16_enable": setup.precision != "float32", "trt_int8_enable": setup.precision == "int8"}
+    if cuda_graph and allowed:
+        defaults[_GRAPH_OPTION[TENSORRT]] = True
+    if setup.engine_folder:
+        defaults.update(trt_engine_cache_enable=True, trt_engine_cache_path=str(setup.engine_folder))
+    # Variants share most of their layers, whose best kernels need finding only once. Old versions refuse these keys.
+    if setup.tactics_folder and [int(part) for part in onnxruntime.__version__.split(".")[:2]] >= [1, 17]:
+        defaults.update(trt_timing_cache_enable=True, trt_timing_cache_path=str(setup.tactics_folder))
+    return [(TENSORRT, {**defaults, **options}), (CUDA, gpu)]
 
 
 def _explain(error: str) -> str:

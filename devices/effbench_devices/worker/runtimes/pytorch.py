@@ -22,6 +22,10 @@ def try_torch(setup: Setup) -> Message:
             f"PyTorch {torch.__version__} finds no CUDA device {setup.gpu_index}. "
             "Install a CUDA build of PyTorch that suits the driver, or onnxruntime-gpu."
         )
+    if setup.provider == "torch-cuda":
+        # Fails on a GPU that this build has no kernels for, and shows what the libraries alone cost in memory.
+        ones = torch.ones(1, 1, 1, 1, device=torch.device("cuda", setup.gpu_index))
+        torch.conv2d(ones, ones).item()
     return {"version": str(torch.__version__), "int8_saturates": False}
 
 
@@ -55,10 +59,11 @@ class TorchRunner:
         torch.cuda.synchronize()
         with torch.cuda.graph(graph, stream=stream):
             result = self._module(source)
+        self._captured = source, result  # A graph keeps addresses, not tensors.
 
         def call() -> None:
             graph.replay()
-            torch.cuda.synchronize(self._device)  # Using self also keeps the graph's weights alive.
+            torch.cuda.synchronize(self._device)  # Through self, this also keeps those and the weights.
 
         def copy() -> None:
             source.copy_(on_host)
