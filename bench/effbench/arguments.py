@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -75,8 +77,9 @@ class Measuring:
     @contextmanager
     def stations(self, progress: Progress) -> Iterator[list[Station]]:
         """Reach every device, and check that it can do what is asked."""
+        meanwhile = partial(import_module, "effbench.reports")
         with ExitStack() as stack:
-            stations = [stack.enter_context(connect(device, progress.status)) for device in self.devices()]
+            stations = [stack.enter_context(connect(device, progress.status, meanwhile)) for device in self.devices()]
             for station, condition in product(stations, self.conditions()):
                 station.check(condition)
             yield stations

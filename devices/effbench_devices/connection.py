@@ -50,6 +50,11 @@ class Connection:
             raise JobFailedError(reply["error"], reply["file"])
         return reply["result"]
 
+    def preload(self, libraries: Sequence[str]) -> None:
+        """Have a running worker import these while the host does something else."""
+        with contextlib.suppress(BrokenPipeError):  # The next request will say so.
+            wire.send(self._input, {"job": "preload", "libraries": libraries})
+
     def close(self) -> None:
         self._stop()
 

@@ -108,7 +108,7 @@ def _time_group(
 def _enough(timings: list[Timing], elapsed_s: float, min_calls: int) -> bool:
     if len(timings[0].bursts_ns) < _MIN_WORKERS or any(timing.calls < min_calls for timing in timings):
         return False
-    if elapsed_s >= _BUDGET_S * len(timings):
+    if elapsed_s * (1 + 1 / len(timings[0].bursts_ns)) > _BUDGET_S * len(timings):  # One more would overrun.
         return True
     estimates = [timing.speedup for timing in timings[1:]] or [statistics.typical_time(timings[0].reference_ns)]
     return all(estimate.high / estimate.value - 1 <= _PRECISE_WITHIN for estimate in estimates)

@@ -14,9 +14,6 @@ from effbench_devices.files import HashedFile
 from effbench_devices.worker.runtimes import CPU, TORCH_PROVIDERS
 from effbench_devices.worker.wire import Message
 
-_WORKER = "effbench_devices.worker"
-# Loading a program would import the second in every job. Neither starts CUDA, which does not survive a fork.
-_TORCH_LIBRARIES = [f"{_WORKER}.runtimes.pytorch", "torch._dynamo"]
 _BOARDS = {"jetson": "a Jetson", "raspberry-pi": "a Raspberry Pi", "arm": "an ARM machine"}
 
 
@@ -32,13 +29,15 @@ class Condition:
 
 
 class Station:
-    def __init__(self, device: Device, connection: Connection) -> None:
+    def __init__(self, device: Device, connection: Connection, meanwhile: Callable[[], object]) -> None:
         self._connection = connection
         self.machine: Message = connection.request("machine")
         kinds = _kinds(self.machine)
         if device.requires and device.requires not in kinds:
             raise DeviceError(_wrong_board(device, self.machine))
         self.device = device if device.runtimes else replace(device, runtimes=devices.find(kinds[0]).runtimes)
+        connection.preload(_libraries(self.device.runtimes[0]))
+        meanwhile()
         self.runtime_facts: Message = {}
         self.runtime, self.runtime_facts = self._first_working_runtime()
         self.meter, self.meter_problem = self._find_meter()
@@ -117,11 +116,10 @@ class Station:
         """Run one of the worker's jobs, by default in the device's own runtime."""
         runtime, condition = runtime or self.runtime, condition or Condition()
         setup = {"provider": runtime.provider, "options": runtime.options, "gpu_index": self.device.gpu_index}
-        libraries = _TORCH_LIBRARIES if runtime.provider in TORCH_PROVIDERS else [f"{_WORKER}.runtimes.onnx_runtime"]
         return self._connection.request(
             job,
             files,
-            libraries=[f"{_WORKER}.jobs", *libraries],
+            libraries=_libraries(runtime),
             setup={**setup, "threads": condition.threads},
             batch=condition.batch,
             fps=condition.fps,
@@ -148,9 +146,20 @@ class Station:
 
 
 @contextmanager
-def connect(device: Device, on_status: Callable[[str], None] = lambda text: None) -> Iterator[Station]:
+def connect(
+    device: Device, on_status: Callable[[str], None] = lambda text: None, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[Station]:
+    """`meanwhile` runs once the machine is known to be the right one, while the worker imports its libraries."""
     with closing(Connection(device, on_status)) as connection:
-        yield Station(device, connection)
+        yield Station(device, connection, meanwhile)
+
+
+def _libraries(runtime: Runtime) -> list[str]:
+    worker = "effbench_devices.worker"
+    if runtime.provider in TORCH_PROVIDERS:
+        # Loading a program would import the last in every job. None starts CUDA, which does not survive a fork.
+        return [f"{worker}.jobs", f"{worker}.runtimes.pytorch", "torch._dynamo"]
+    return [f"{worker}.jobs", f"{worker}.runtimes.onnx_runtime"]
 
 
 def _kinds(machine: Message) -> list[str]:

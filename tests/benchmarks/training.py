@@ -1,6 +1,8 @@
 """Images a second when training ResNet-20 on CIFAR-10, beside a plain PyTorch loop. Uses a GPU if there is one."""
 
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from statistics import median
 
 import torch
@@ -19,7 +21,7 @@ from tests.benchmarks.support import public_data, scratch
 from tests.methods.support import CIFAR
 
 DEVICE = Hardware.best(None).device
-IMAGES = 128 * (20 if DEVICE.type == "cpu" else 200)
+IMAGES = 128 * (16 if DEVICE.type == "cpu" else 200)
 ROUNDS = 3
 
 
@@ -66,10 +68,16 @@ def ours(images, labels, bfloat16):
     return IMAGES / trainer.history[-1]["time_s"]
 
 
+def alone(loop, *arguments):
+    """In a process of its own, since one loop's allocator settings would carry over to the next."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(loop, *arguments).result()
+
+
 if __name__ == "__main__":
     dataset = open_dataset(public_data() / "cifar10", pretrained=False)
     data = [array[:IMAGES].copy() for array in dataset.training(dataset.shape)]
-    rounds = [(plain(*data), ours(*data, None), ours(*data, False)) for _ in range(ROUNDS)]
+    rounds = [(alone(plain, *data), alone(ours, *data, None), alone(ours, *data, False)) for _ in range(ROUNDS)]
     print(f"plain loop on {DEVICE.type}: {median(r[0] for r in rounds):.0f} images/s, each in its second epoch")
     for column, name in [(1, Hardware.best(None)), (2, Hardware.best(False))]:
         print(

@@ -29,7 +29,18 @@ def main() -> None:
         replies.write(wire.GREETING)
         replies.flush()
         while select.select([requests], [], [], IDLE_LIMIT_S)[0]:
-            wire.send(replies, _answer(wire.receive(requests), requests, replies))
+            request = wire.receive(requests)
+            if request["job"] == "preload":  # Has no reply, so that the host need not wait for it.
+                _preload(request)
+            else:
+                wire.send(replies, _answer(request, requests, replies))
+
+
+def _preload(request: Message) -> None:
+    # Imported here, a library is already loaded in every process forked later. Jobs report what does not import.
+    for library in request["libraries"]:
+        with contextlib.suppress(Exception):
+            importlib.import_module(library)
 
 
 def _answer(request: Message, requests: IO[bytes], replies: IO[bytes]) -> Message:
@@ -51,10 +62,7 @@ def _answer(request: Message, requests: IO[bytes], replies: IO[bytes]) -> Messag
                 missing.append(index)
     if missing:
         return {"missing": missing}
-    # Imported here, a library is already loaded in every process forked later. Jobs report what does not import.
-    for library in request["libraries"]:
-        with contextlib.suppress(Exception):
-            importlib.import_module(library)
+    _preload(request)
     return supervise(partial(_run, request, store), request["timeout_s"], requests, replies)
 
 

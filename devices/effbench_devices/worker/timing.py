@@ -10,8 +10,8 @@ from typing import Callable, Sequence
 
 Call = Callable[[], object]
 
-_BURST_NS = 1_500_000  # Short, so that the files of one round meet the same machine.
-_WARM_NS = 300_000  # Before each burst, to bring the file back into the caches.
+_BURST_NS = 800_000  # Short, so that the files of one round meet the same machine.
+_WARM_NS = 200_000  # Before each burst, to bring the file back into the caches.
 _PACED_BURST_CALLS = 3
 _WORKER_NS = 40_000_000  # Spent on each file by one worker.
 _MIN_ROUNDS = 3

@@ -1,5 +1,6 @@
 """Where training runs, and in which number format."""
 
+import ctypes
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from effbench_methods.errors import MethodError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +45,7 @@ class Hardware:
     def holding(self, network: nn.Module) -> Iterator[None]:
         """Keep the network on the device, channels-last and in training mode; return it to the CPU for evaluation."""
         network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        with ExitStack() as hooks:
+        with _keeping_freed_memory(), ExitStack() as hooks:
             for module in network.modules():
                 if isinstance(module, nn.AdaptiveAvgPool2d):
                     hooks.enter_context(module.register_forward_pre_hook(_keep_gradient_channels_last))
@@ -50,6 +53,18 @@ class Hardware:
                 yield
             finally:
                 network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+
+
+@contextmanager
+def _keeping_freed_memory() -> Iterator[None]:
+    """glibc hands a step's activations back to the system, and the next step pays a page fault for every 4 kB."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+    mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    try:
+        yield
+    finally:
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)  # Both are now at the most that glibc raises them to by itself.
 
 
 def _keep_gradient_channels_last(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
