@@ -90,7 +90,7 @@ def add(name: str, like: str | None, **settings: str | None) -> Path:
     """Save a board in the user's list, and return its file."""
     if not _NAME.fullmatch(name) or name in BUILTIN_NAMES or name.lower().endswith(".toml"):
         raise DeviceError(
-            f"{name!r} cannot name a device. Use letters, digits, '.', '_' and '-', and no built-in name."
+            f"{name!r} cannot name a device. Use ASCII letters, digits, '.', '_' and '-', and no built-in name."
         )
     path = devices_folder() / f"{name}.toml"
     if path.exists():

@@ -25,6 +25,8 @@ def read_toml(path: Path, kind: type[T], error: type[Exception], complete: Calla
         raise error(f"{path} is not UTF-8 text. Save it as UTF-8.") from cause
     except msgspec.DecodeError as cause:
         raise error(f"{path} is not valid TOML: {cause}.") from cause
+    if not table:
+        raise error(f"{path} is empty. Save it again.")
     return convert(complete(table), kind, error, str(path))
 
 

@@ -11,7 +11,7 @@ from matplotlib.text import Annotation
 import effbench
 from effbench import accuracy, front
 from effbench.reports import plot, style
-from tests.bench.support import bench, by_variant, read_rows
+from tests.bench.support import bench, bench_process, by_variant, read_rows
 from tests.devices import models
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> [a](b) | $x^$ [red]"
@@ -45,6 +45,11 @@ def test_runs_with_one_reference_share_a_front_and_others_keep_their_own(tmp_pat
     ]
     assert all((tmp_path / "all" / row["file"]).is_file() for row in rows)
     assert "own reports would be lost" in bench("report", "one", "two", "--out", "one").stderr
+
+
+def test_the_summary_prints_in_a_terminal_that_has_only_ascii(moved_run):
+    process = bench_process("report", moved_run, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert (process.returncode, process.stderr) == (0, "")
 
 
 def test_a_folder_without_a_run_or_from_a_newer_version_is_refused_by_name(moved_run, tmp_path):

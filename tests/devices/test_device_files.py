@@ -34,6 +34,7 @@ def test_a_device_file_builds_on_a_built_in_device(tmp_path, content):
         ("meter", "metre", "unknown key 'metre'. Did you mean 'meter'"),
         ("provider", "Provider", "Did you mean 'provider'"),
         ("float16", "fp16", "'fp16'.*precisions.*float16"),
+        (TEXT, "\n", "is empty"),
         ("jetson", "orin", "like must be one of: cpu, cuda"),
         ("hwmon:ina238", "watts", "not a meter"),
         ('"NPU"', "NPU", "not valid TOML.*line 7"),

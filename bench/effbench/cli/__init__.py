@@ -1,5 +1,7 @@
 """The `bench` command, a thin layer over the Python API. Libraries are imported only by the command that runs."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +9,7 @@ import typer
 
 import effbench
 from effbench.cli import devices, options
-from effbench.cli.options import numbers
+from effbench.cli.options import parsed
 from effbench.cli.outcome import conclude, explained
 from effbench_methods import backbones
 
@@ -49,25 +51,9 @@ def run(
     remeasure: options.Remeasure = False,
 ) -> None:
     """Train, export, measure and report. Resumes when run again."""
+    keywords = _keywords(locals())
     with explained():
-        results = effbench.run(
-            suite,
-            data=data,
-            model=model,
-            weights=weights,
-            effort=effort,
-            epochs=epochs,
-            seed=seed,
-            out=out,
-            device=device or "cpu",
-            host=host,
-            ssh_config=ssh_config,
-            remote_python=remote_python,
-            meter=meter,
-            min_calls=min_calls,
-            remeasure=remeasure,
-            **_parsed(mean, std, resolution, batch, threads, fps),
-        )
+        results = effbench.run(**keywords)
     conclude(results)
 
 
@@ -94,23 +80,9 @@ def profile(
     remeasure: options.Remeasure = False,
 ) -> None:
     """Measure anyone's ONNX classifiers; with --data, their accuracy too."""
+    keywords = _keywords(locals())
     with explained():
-        results = effbench.profile(
-            files,
-            data=data,
-            scale=scale,
-            frame=numbers(frame, int, "--frame", "x") or (),
-            layers=layers,
-            out=out,
-            device=device or "cpu",
-            host=host,
-            ssh_config=ssh_config,
-            remote_python=remote_python,
-            meter=meter,
-            min_calls=min_calls,
-            remeasure=remeasure,
-            **_parsed(mean, std, resolution, batch, threads, fps),
-        )
+        results = effbench.profile(**keywords)
     conclude(results)
 
 
@@ -125,23 +97,12 @@ def report(
     conclude(results)
 
 
-def _parsed(
-    mean: options.Mean,
-    std: options.Std,
-    resolution: options.Resolution,
-    batch: options.Batch,
-    threads: options.Threads,
-    fps: options.Fps,
-) -> dict[str, Any]:
-    return {
-        "mean": numbers(mean, float, "--mean"),
-        "std": numbers(std, float, "--std"),
-        "resolution": numbers(resolution, int, "--resolution", "x"),
-        "batch": numbers(batch, int, "--batch"),
-        "threads": numbers(threads, int, "--threads") or 1,
-        "fps": numbers(fps, float, "--fps"),
-    }
+def _keywords(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's options as the API's keywords of the same names. What was not given keeps the API's default."""
+    return {name: parsed(name, value) for name, value in given.items() if value is not None}
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal may have no way to show ± or a file's name.
     app(prog_name="bench")

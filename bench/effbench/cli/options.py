@@ -1,12 +1,15 @@
 """Options that several commands share, and the parsing of their text."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any
 
 import typer
 
-T = TypeVar("T")
+_NUMBER_LISTS: dict[str, tuple[type, str]] = {
+    **dict.fromkeys(["batch", "threads"], (int, ",")),
+    **dict.fromkeys(["fps", "mean", "std"], (float, ",")),
+    **dict.fromkeys(["resolution", "frame"], (int, "x")),
+}
 
 
 def _text(help_text: str, metavar: str) -> object:
@@ -35,14 +38,14 @@ Resolution = Annotated[str | None, _text("The input's size in pixels, where the 
 Out = Annotated[Path | None, _text("Where the results go. [default: under results/]", "DIR")]
 
 
-def numbers(
-    texts: str | list[str] | None, kind: Callable[[str], T], option: str, separator: str = ","
-) -> list[T] | None:
-    if not texts:
-        return None
-    text = texts if isinstance(texts, str) else separator.join(texts)
+def parsed(name: str, value: Any) -> Any:
+    """An option's value, as a list of numbers if it is one."""
+    if name not in _NUMBER_LISTS:
+        return value
+    kind, separator = _NUMBER_LISTS[name]
+    text = value if isinstance(value, str) else separator.join(value)
     try:
         return [kind(word) for word in text.lower().split(separator)]
     except ValueError:
-        wanted = "whole numbers" if kind is int else "numbers"
-        raise typer.BadParameter(f"{text!r} is not {wanted} separated by {separator!r}.", param_hint=option) from None
+        problem = f"{text!r} is not {'whole ' * (kind is int)}numbers separated by {separator!r}."
+        raise typer.BadParameter(problem, param_hint=f"--{name}") from None

@@ -99,7 +99,7 @@ def resolve(suite: str | Path, effort: str, overrides: Table) -> Suite:
         if not _NAME.fullmatch(listed.name) or listed.name in candidates:
             raise InputError(
                 f"In {path}, {listed.name!r} cannot name a candidate. Give each its own name, other than {REFERENCE}, "
-                "of letters, digits, '.', '_' and '-'."
+                "of ASCII letters, digits, '.', '_' and '-'."
             )
         if listed.after is not None and listed.after not in candidates:
             raise InputError(f"In {path}, {listed.name} must come after one of: {', '.join(candidates)}.")
