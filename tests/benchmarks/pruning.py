@@ -13,6 +13,7 @@ import os
 import statistics
 import time
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import effbench
@@ -106,31 +107,25 @@ def size(bench, arguments):
     bench.compare(bench.files("dense", Dense(), source, recipe), bench.files("sparse-90", pruning, source, recipe))
 
 
-def step(bench, arguments, rounds=8):
-    """Short whole trainings in turn, so that a drifting machine slows all alike."""
-    source, recipe = bench.start(arguments.model, trained=False), Recipe(epochs=1, max_images=16 * 128)
-    methods = {
-        "dense": Dense(),
-        "weights": Pruning(sparsity=0.95),
-        "2:4": Pruning(granularity="2:4"),
-        "channels, with gates": Pruning(granularity="channels", sparsity=0.4, freeze_share=1.0),
-    }
-    steps_ms = {name: [] for name in methods}
-    for _ in range(rounds):
-        for name, method in methods.items():
+def step(bench, arguments, rounds=30):
+    """Very short trainings in turn, so that a drifting machine slows both alike. The default rule refreshes always."""
+    source, recipe = bench.start(arguments.model, trained=False), Recipe(epochs=1, max_images=6 * 128)
+    steps_ms = {Dense(): [], Pruning(sparsity=0.95): []}
+    for index in range(rounds):
+        for method in list(steps_ms)[:: 1 if index % 2 else -1]:
             stamps = []
             trainer = replace(
                 bench.trainer(method, source, recipe), on_step=lambda *_, to=stamps: to.append(time.perf_counter())
             )
             method.fit(method.build(source), trainer)
             trainer.checkpoint.unlink()
-            steps_ms[name].append(1000 * (stamps[-1] - stamps[3]) / (len(stamps) - 4))
-    for name, times in steps_ms.items():
-        ratios = sorted(ours / dense for ours, dense in zip(times, steps_ms["dense"], strict=True))
-        print(
-            f"{name:22} {statistics.median(times):.1f} ms a step, {statistics.median(ratios):.3f} of dense "
-            f"({ratios[0]:.3f} to {ratios[-1]:.3f} over {rounds} rounds)"
-        )
+            steps_ms[method].append(1000 * statistics.median(after - before for before, after in pairwise(stamps)))
+    dense, pruned = steps_ms.values()
+    low, middle, high = statistics.quantiles(ours / theirs for ours, theirs in zip(pruned, dense, strict=True))
+    print(
+        f"A step takes {statistics.median(pruned):.1f} ms, and a dense one {statistics.median(dense):.1f} ms: "
+        f"a ratio of {middle:.3f} (quartiles {low:.3f} and {high:.3f} over {rounds} rounds)"
+    )
 
 
 def main():
