@@ -98,7 +98,8 @@ def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:
 
 def _constant_steps(name: str, producers: Mapping[str, NodeProto], constants: Container[str]) -> list[NodeProto]:
     """The nodes, in order, that compute `name` from constants alone, as they do for packed or sparse weights."""
-    nodes, wanted = [], [name]
+    nodes: list[NodeProto] = []
+    wanted = [name]
     while wanted:
         if (each := wanted.pop()) and each not in constants:
             if each not in producers or len(nodes) > _MAX_CONSTANT_STEPS:

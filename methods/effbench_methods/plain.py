@@ -45,13 +45,15 @@ class Recipe:
     peak_rate: float = 0.3  # Of SGD.
     muon_rate: float = 0.035  # Of the convolutions, as a share of their norm. 0 leaves them to SGD.
     fine_tune_share: float = 0.1  # Of the rates, when the weights are already trained.
-    weight_decay: float = 5e-4  # Of SGD. Not applied to norms and biases.
+    weight_decay: float = 5e-4  # Of SGD.
+    decay_norms: bool = False  # And biases.
     nesterov: bool = True
     schedule: Schedule = "one-cycle"
     drops: tuple[float, ...] = ()  # For "steps": the shares of the training after which the rate falls tenfold.
     label_smoothing: float = 0.1
     shift_px: int | None = None  # None: a sixteenth of the image's side.
     flip: bool | None = None  # None: colour images only, as grey ones are often digits or letters.
+    alternate_flips: bool = True  # Otherwise at random.
     max_images: int | None = None
     bfloat16: bool | None = None  # None: where the hardware has it.
     seed: int = 0

@@ -9,6 +9,7 @@ EFFBENCH_TEST_DATA names the folder with cifar10/ and checkpoints/. Run again, a
 """
 
 import argparse
+import json
 import os
 import statistics
 import time
@@ -91,12 +92,12 @@ class Bench:
 
 
 def sparse(bench, arguments):
-    source, recipe = bench.start("resnet20", trained=False), Recipe(epochs=arguments.epochs or 12)
+    source, recipe = bench.start("resnet20", trained=False), Recipe(epochs=arguments.epochs or 12, **arguments.training)
     bench.compare(*(bench.files(rule, Pruning(rule=rule, sparsity=0.95), source, recipe) for rule in arguments.rules))
 
 
 def channels(bench, arguments):
-    source, recipe = bench.start("resnet56", trained=True), Recipe(epochs=arguments.epochs or 5)
+    source, recipe = bench.start("resnet56", trained=True), Recipe(epochs=arguments.epochs or 5, **arguments.training)
     pruning = Pruning(granularity="channels", sparsity=0.4)
     bench.compare(bench.files("dense", Dense(), source, recipe), bench.files("channels", pruning, source, recipe))
 
@@ -133,6 +134,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--training", type=json.loads, default={}, help="settings, as JSON")
     parser.add_argument("--rules", nargs="+", default=["incremental", "feedback"], help="for sparse")
     parser.add_argument("--model", default="resnet20", help="for step")
     parser.add_argument("--out", type=Path, default=Path("results", "benchmarks", "pruning"))

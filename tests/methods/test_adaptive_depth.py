@@ -15,7 +15,7 @@ from effbench_methods.adaptive_depth.network import AdaptiveNetwork, SkipAwareNo
 from effbench_methods.errors import MethodError
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Variant
-from effbench_methods.plain import Recipe
+from effbench_methods.plain import FileFormat, Recipe
 from effbench_methods.training.loop import seeded
 from tests.methods import support
 
@@ -43,7 +43,7 @@ def with_gradient(network):
 
 
 def exported(network, skips):
-    return Exporter(Variant(network.extract(skips)), support.FASHION, support.pixels(), {}).float_model
+    return Exporter(Variant(network.extract(skips)), support.FASHION, support.pixels(), {}).model(FileFormat())
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_a_channel_whose_weights_have_decayed_keeps_its_bias_in_int8():
 
 def test_a_vision_transformer_exports_in_float_and_int8(transformer, tmp_path):
     network, exporter = transformer
-    model = exporter.float_model
+    model = exporter.model(FileFormat())
 
     assert (model.ir_version, model.opset_import[0].version) == (8, 17)
     assert relative_error(exporter.file(FileFormat()), network) < 1e-5

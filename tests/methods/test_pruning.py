@@ -16,7 +16,7 @@ from effbench_methods.dense import Dense
 from effbench_methods.errors import MethodError
 from effbench_methods.export import Exporter, int8
 from effbench_methods.interface import Variant
-from effbench_methods.plain import Recipe
+from effbench_methods.plain import FileFormat, Recipe
 from effbench_methods.pruning import Pruning
 from effbench_methods.pruning.diagnostics import MaskChanges
 from effbench_methods.pruning.masks import MaskedNetwork, flattened
@@ -234,7 +234,7 @@ def test_two_of_four_holds_along_the_input_channels(tmp_path):
 
 def test_masked_weights_are_zero_in_the_file_after_folding_and_quantization(tmp_path):
     _, variant, _ = fitted(Pruning(), tmp_path)
-    model = Exporter(variant, support.FASHION, support.pixels(), {}).float_model
+    model = Exporter(variant, support.FASHION, support.pixels(), {}).model(FileFormat())
     masks = {tuple(mask.flatten().tolist()) for mask in variant.masks.values()}
 
     for graph in (model.graph, int8.quantize(model, support.pixels().numpy(), "u8s8").graph):

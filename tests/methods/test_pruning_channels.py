@@ -8,7 +8,7 @@ from torch import nn
 from effbench_methods.errors import MethodError
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Variant
-from effbench_methods.plain import Recipe
+from effbench_methods.plain import FileFormat, Recipe
 from effbench_methods.pruning import Pruning
 from effbench_methods.pruning.allocation import Allocator, layer_macs
 from effbench_methods.pruning.channel_training import ChannelPruning
@@ -166,7 +166,7 @@ def test_each_rule_ships_a_plain_network_within_its_budget(rule, tmp_path):
 def test_the_file_holds_no_trace_of_the_gates(tmp_path):
     _, variant, _ = fitted(Pruning(granularity="channels"), tmp_path, support.fresh("resnet20"), epochs=1)
 
-    graph = Exporter(variant, support.FASHION, support.pixels(), {}).float_model.graph
+    graph = Exporter(variant, support.FASHION, support.pixels(), {}).model(FileFormat()).graph
 
     operators = {node.op_type for node in graph.node}
     assert operators == {"Sub", "Div", "Conv", "Relu", "Add", "GlobalAveragePool", "Flatten", "Gemm"}

@@ -10,13 +10,14 @@ from onnx.reference import ReferenceEvaluator
 from effbench_methods.export import Exporter, float_graph, int8
 from effbench_methods.export.sparse import compress
 from effbench_methods.interface import Variant
+from effbench_methods.plain import FileFormat
 from effbench_methods.pruning.masks import MaskedNetwork, flattened
 from tests.methods import support
 from tests.methods.test_export import kernels
 
 
 def float_model(network):
-    return Exporter(Variant(network), support.FASHION, support.pixels(), {"variant": "example"}).float_model
+    return Exporter(Variant(network), support.FASHION, support.pixels(), {"variant": "example"}).model(FileFormat())
 
 
 @pytest.fixture(scope="module")

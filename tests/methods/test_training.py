@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from effbench_methods.backbones.resnet import PaddedShortcut
 from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.plain import ImageSpec, Recipe
 from effbench_methods.training.batches import Batches
@@ -117,3 +120,21 @@ def test_a_training_in_two_parts_follows_one_schedule_and_resumes_in_either(tmp_
     assert first[1:] == ([(step, 12) for step in range(1, 13)], 3)
     assert again[1:] == ([], 3)
     assert support.same_state(first[0], again[0])
+
+
+@pytest.mark.parametrize("alternate", [True, False])
+def test_alternating_flips_show_every_image_both_ways_in_two_epochs(alternate):
+    images = np.broadcast_to(np.array([0, 255], np.uint8).reshape(1, 1, 2, 1), (64, 1, 2, 1))
+    recipe = Recipe(epochs=2, batch_size=64, shift_px=0, flip=True, alternate_flips=alternate)
+    batches = Batches(images, np.arange(64), replace(support.FASHION, height=1, width=2), recipe, torch.device("cpu"))
+
+    first, second = ((x[:, 0, 0, 0] > 0)[labels.argsort()] for epoch in (0, 1) for x, labels in batches.epoch(epoch))
+
+    assert 20 < first.sum() < 44
+    assert (first != second).all() == alternate
+
+
+def test_a_padded_shortcut_computes_the_same_in_training_and_in_evaluation():
+    shortcut, x = PaddedShortcut(4), torch.arange(2 * 4 * 5 * 5.0).view(2, 4, 5, 5)
+    assert torch.equal(shortcut.train()(x), shortcut.eval()(x))
+    assert torch.equal(shortcut(x)[:, 2:6], x[:, :, ::2, ::2])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from effbench_methods.backbones import library
 from effbench_methods.errors import MethodError
 from effbench_methods.plain import ImageSpec
 
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 DEFAULT = "small-resnet"
-NAMES = (DEFAULT, "resnet20", "resnet32", "resnet44", "resnet56", "vgg16", "wrn-28-2", "mobilenet-v2")
+_RESNETS = ("resnet20", "resnet32", "resnet44", "resnet56")
+NAMES = (DEFAULT, *_RESNETS, "vgg16", "wrn-28-2", "mobilenet-v1", "mobilenet-v2", *library.MODELS)
 _WIDE = re.compile(r"wrn-([1-9]\d?)-([1-9]\d?)", re.ASCII)
 
 
@@ -26,7 +28,7 @@ def check_name(name: str) -> None:
 
 def create(name: str, spec: ImageSpec) -> nn.Module:
     """A freshly initialised network."""
-    from effbench_methods.backbones.mobilenet import MobileNetV2
+    from effbench_methods.backbones.mobilenet import MobileNetV2, mobilenet_v1
     from effbench_methods.backbones.resnet import ResNet
     from effbench_methods.backbones.vgg import Vgg16
     from effbench_methods.backbones.wide_resnet import WideResNet
@@ -35,6 +37,10 @@ def create(name: str, spec: ImageSpec) -> nn.Module:
     ends = spec.channels, len(spec.classes)
     if name == DEFAULT:
         return ResNet(*ends, blocks_per_stage=2, stem_stride=2, project=True)
+    if name in library.MODELS:
+        return library.create(name, spec)
+    if name == "mobilenet-v1":
+        return mobilenet_v1(*ends)
     if name == "vgg16":
         return Vgg16(*ends)
     if name == "mobilenet-v2":

@@ -1,15 +1,25 @@
-"""MobileNetV2 (Sandler et al., 2018) for small images: the stem and the second stage do not halve the image."""
+"""MobileNetV1 (Howard et al., 2017) and V2 (Sandler et al., 2018) for small images: two early strides are left out."""
 
 from torch import Tensor, nn
 
 # Expansion, width, number of blocks and first stride.
 _STAGES = ((1, 16, 1, 1), (6, 24, 2, 1), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))
+# Width and stride.
+_V1_BLOCKS = ((64, 1), (128, 1), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))
 _STEM_WIDTH, _HEAD_WIDTH = 32, 1280
 
 
 def _activated(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU6(inplace=True))
+
+
+def mobilenet_v1(channels: int, classes: int) -> nn.Sequential:
+    layers, inputs = [_activated(channels, _STEM_WIDTH, 3)], _STEM_WIDTH
+    for width, stride in _V1_BLOCKS:
+        layers += [_activated(inputs, inputs, 3, stride, groups=inputs), _activated(inputs, width, 1)]
+        inputs = width
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes))
 
 
 class InvertedResidual(nn.Module):

@@ -12,7 +12,8 @@ class PaddedShortcut(nn.Module):
         self.padding = (0, 0, 0, 0, added_channels // 2, added_channels // 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        # A slice gives the same values, but its gradient is not channels-last, which slows training by a tenth.
+        if self.training:  # The same values. Sliced this way, the gradient stays channels-last and is quick.
+            return functional.pad(x.permute(0, 2, 3, 1)[:, ::2, ::2], self.padding[-2:]).permute(0, 3, 1, 2)
         return functional.pad(functional.max_pool2d(x, kernel_size=1, stride=2), self.padding)
 
 

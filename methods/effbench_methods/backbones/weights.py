@@ -23,7 +23,7 @@ def load_pretrained(model: str, spec: ImageSpec, path: Path) -> nn.Module:
     network = backbones.create(model, spec)
     problem = _mismatch(network, weights)
     if problem:
-        fitting = [name for name in backbones.NAMES if not _mismatch(backbones.create(name, spec), weights)]
+        fitting = [name for name in backbones.NAMES if _fits(name, spec, weights)]
         remedy = (
             f"It fits --model {fitting[0]}."
             if fitting
@@ -62,6 +62,14 @@ def _read(path: Path) -> dict[str, Tensor]:
         raise MethodError(f"{path} holds no named weights. Save model.state_dict() in it.")
     state: Any = next((content[nest] for nest in _NESTS if isinstance(content.get(nest), Mapping)), content)
     return {_WRAPPER_PREFIXES.sub("", str(key)): value for key, value in state.items() if isinstance(value, Tensor)}
+
+
+def _fits(model: str, spec: ImageSpec, weights: Mapping[str, Tensor]) -> bool:
+    try:
+        with torch.device("meta"):  # Only the shapes are needed.
+            return not _mismatch(backbones.create(model, spec), weights)
+    except MethodError:  # It does not take images of this size.
+        return False
 
 
 def _mismatch(network: nn.Module, weights: Mapping[str, Tensor]) -> str | None:

@@ -42,10 +42,6 @@ class Exporter:
             self._traced = float_graph.trace(self._classifier, self._pixels[:_CHECKED_IMAGES], precision)
         return self._traced
 
-    @property
-    def float_model(self) -> onnx.ModelProto:
-        return self.model(FileFormat())
-
     def file(self, file_format: FileFormat) -> bytes:
         if file_format.container == "pt2":
             return program.save(self._classifier, self._pixels[:_CHECKED_IMAGES], file_format, self._metadata)

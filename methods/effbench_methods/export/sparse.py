@@ -12,24 +12,19 @@ from onnx import ModelProto, TensorProto
 
 from effbench_methods.export.rebuilding import Steps, rebuild_where_smaller
 
-_PLACES = 2 ** np.arange(7, -1, -1, dtype=np.int32)  # Of a byte's bits, as NumPy packs them.
-
 
 def compress(model: ModelProto) -> ModelProto:
     """The same computation in a smaller file. Tensors that would not get smaller stay as they are."""
-    return rebuild_where_smaller(model, "s", _from_bitmap)
+    return rebuild_where_smaller(model, "s", _expand)
 
 
-def _from_bitmap(array: NDArray[Any], steps: Steps) -> str | None:
+def _expand(array: NDArray[Any], steps: Steps) -> str:
     """An entry is values[bit * (the number of set bits up to it)], where values[0] is zero."""
-    if array.ndim < 2:
-        return None  # Zero points must stay where tools that read quantized graphs look for them.
-    node, constant = steps.node, steps.constant
     present = array.ravel() != 0
-    packed = np.packbits(present)
-    octets = node("Cast", constant(packed[:, None]), to=TensorProto.INT32)
-    bits = node("Mod", node("Div", octets, constant(_PLACES)), constant(np.array(2, np.int32)))
-    bits = node("Reshape", bits, constant(np.array([-1], np.int64)))
-    positions = node("Mul", node("CumSum", bits, constant(np.array(0, np.int32))), bits)
-    values = constant(np.concatenate([np.zeros(1, array.dtype), array.ravel()[present]]))
-    return node("Gather", values, steps.shaped(positions, 8 * len(packed), array.shape))
+    octets = np.packbits(present)
+    places, two, axis = (steps.constant(np.array(n, np.int32)) for n in (2 ** np.arange(7, -1, -1), 2, 0))
+    wide = steps.node("Cast", steps.constant(octets[:, None]), to=TensorProto.INT32)
+    bits = steps.shaped(steps.node("Mod", steps.node("Div", wide, places), two), 8 * len(octets), (array.size,))
+    positions = steps.node("Mul", steps.node("CumSum", bits, axis), bits)
+    values = steps.constant(np.concatenate([np.zeros(1, array.dtype), array.ravel()[present]]))
+    return steps.node("Gather", values, steps.shaped(positions, array.size, array.shape))

@@ -60,7 +60,7 @@ class Pyramid:
         for layer in reversed(self._layers[:-1]):
             total = layer + functional.interpolate(total, layer.shape[2:], mode="bilinear")
         grey = total.mean(1, keepdim=True)
-        images = grey * total.shape[1] ** 0.5 + _COLOUR_SHARE * (total - grey)
+        images: Tensor = grey * total.shape[1] ** 0.5 + _COLOUR_SHARE * (total - grey)
         # The gradient passes the clamp, so that a saturated pixel can come back.
         return images + (images.clamp(*self._range) - images).detach()
 

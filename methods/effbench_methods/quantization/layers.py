@@ -141,11 +141,9 @@ class FrozenLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         linear = self.integers.ndim == 2
         weight, bias = Dequantize.apply(self.integers, self.scale, self.zero_point, int(linear)), self.bias
-        output: Tensor
         if linear and x.ndim > 2:  # No integer kernel takes tokens and a bias together.
-            output = x @ weight + (bias if self.bias_scale is None else bias * self.bias_scale)
-            return output
+            return torch.matmul(x, weight).add(bias if self.bias_scale is None else bias * self.bias_scale)
         if self.bias_scale is not None:
             bias = Dequantize.apply(bias, self.bias_scale, self.bias_zero_point, 0)
-        output = torch.addmm(bias, x, weight) if linear else self._operation(x, weight, bias)
+        output: Tensor = torch.addmm(bias, x, weight) if linear else self._operation(x, weight, bias)
         return output

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -78,7 +79,7 @@ class Tuning(Objective):
         # Adam's steps are absolute, so each layer's rate follows the size of its weights.
         layers = [module for module in self.network.modules() if isinstance(module, QuantizedLayer)]
         rates = {m.layer.weight: 0.005 * m.layer.weight.detach().square().mean().sqrt().item() for m in layers}
-        groups = [{"params": [weight], "lr": rate} for weight, rate in rates.items()]
+        groups: list[dict[str, Any]] = [{"params": [weight], "lr": rate} for weight, rate in rates.items()]
         return [Adam([{"params": [p for p in learned if p not in rates]}, *groups], 2e-3, fused=True)]
 
     def before_step(self, step: int, total_steps: int) -> None:

@@ -40,6 +40,7 @@ class Batches:
         self._batch_size = min(recipe.batch_size, len(order))
         self._shift_px = min(spec.height, spec.width) // 16 if recipe.shift_px is None else recipe.shift_px
         self._flip = spec.channels == 3 if recipe.flip is None else recipe.flip
+        self._alternate = recipe.alternate_flips
         self._mean = 255 * torch.tensor(spec.mean, device=device).view(-1, 1, 1)
         self._std = 255 * torch.tensor(spec.std, device=device).view(-1, 1, 1)
 
@@ -53,12 +54,13 @@ class Batches:
         rng = np.random.default_rng([self._seed, index])
         order = torch.from_numpy(rng.permutation(count)).to(device)
         offsets = torch.from_numpy(rng.integers(2 * self._shift_px + 1, size=(count, 2))).to(device)
+        # Showing each image both ways in turn teaches more than random flips (Jordan, 2024).
+        turns = np.arange(count) + index if self._alternate else rng.integers(2, size=count)
+        mirrored = torch.from_numpy(turns % 2 == 1).to(device).view(-1, 1, 1, 1)
         for rows in order.split(self._batch_size)[: len(self)]:
             images = self._shifted(self._images[rows], offsets[rows])
             if self._flip:
-                # Showing each image both ways in turn teaches more than random flips (Jordan, 2024).
-                mirrored = ((rows + index) % 2 == 1).view(-1, 1, 1, 1)
-                images = torch.where(mirrored, images.flip(2), images)
+                images = torch.where(mirrored[rows], images.flip(2), images)
             yield self._normalised(images), self._labels[rows]
 
     def sample(self, count: int) -> Iterator[Tensor]:
@@ -87,7 +89,7 @@ class NoImages(Batches):
     def __init__(self, spec: ImageSpec) -> None:
         self.spec = spec
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise MethodError("This method needs training images. Give --data that has a train split.")
 
     __len__ = epoch = sample = pixels = _refuse

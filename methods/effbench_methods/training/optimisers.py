@@ -79,7 +79,7 @@ def default_optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.O
     filters = {p: None for p in learned if recipe.muon_rate and p.ndim == 4 and p.shape[1] > 3}
     groups: list[dict[str, Any]] = [
         {"params": [p for p in learned if p.ndim > 1 and p not in filters], "weight_decay": recipe.weight_decay},
-        {"params": [p for p in learned if p.ndim <= 1]},
+        {"params": [p for p in learned if p.ndim <= 1], "weight_decay": recipe.weight_decay * recipe.decay_norms},
     ]
     sgd = torch.optim.SGD(groups, recipe.peak_rate, _MOMENTUM, nesterov=recipe.nesterov, foreach=True)
     return [sgd, Muon(list(filters), recipe.muon_rate)] if filters else [sgd]
