@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +51,13 @@ def test_runs_with_one_reference_share_a_front_and_others_keep_their_own(tmp_pat
 def test_the_summary_prints_in_a_terminal_that_has_only_ascii(moved_run):
     process = bench_process("report", moved_run, env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert (process.returncode, process.stderr) == (0, "")
+
+
+def test_the_published_run_still_opens_with_its_figures():
+    folder = Path(__file__).parents[2] / "results" / "published" / "adaptive-depth"
+    table, stored = effbench.load(folder).table, read_rows(folder)
+    for column in ("top1_pct", "latency_ms", "speedup_low"):
+        assert table[column].tolist() == pytest.approx([float(row[column]) for row in stored], rel=1e-5)
 
 
 def test_a_folder_without_a_run_or_from_a_newer_version_is_refused_by_name(moved_run, tmp_path):

@@ -14,7 +14,7 @@ Prior = Callable[[Tensor], Tensor]  # Of the images that the network has just se
 
 _DENSITY_POINTS = 10
 _BANDWIDTH = 0.1
-# PSAQ-ViT's target for the total variation of 32 images of 224 x 224, as a root mean square for each pixel.
+# The wanted root mean square difference of neighbouring pixels. Unlike a total variation, it suits any image size.
 _NEIGHBOUR_DIFFERENCE = 0.3
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Protocol
 
-from ..signature import Signature
 from ..wire import Message
+
+if TYPE_CHECKING:  # The host imports this too, and must name a wrong board without waiting for NumPy.
+    from ..signature import Signature
 
 TORCH_PROVIDERS = ("torch-cuda", "torch-cpu")
 TENSORRT = "TensorrtExecutionProvider"
