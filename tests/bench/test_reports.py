@@ -12,9 +12,11 @@ from matplotlib.text import Annotation
 import effbench
 from effbench import accuracy, front
 from effbench.reports import plot, style
+from effbench.verdict import recommended
 from tests.bench.support import bench, bench_process, by_variant, read_rows
 from tests.devices import models
 
+PUBLISHED = Path(__file__).parents[2] / "results" / "published" / "adaptive-depth"
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> [a](b) | $x^$ [red]"
 
 
@@ -54,8 +56,7 @@ def test_the_summary_prints_in_a_terminal_that_has_only_ascii(moved_run):
 
 
 def test_the_published_run_still_opens_with_its_figures():
-    folder = Path(__file__).parents[2] / "results" / "published" / "adaptive-depth"
-    table, stored = effbench.load(folder).table, read_rows(folder)
+    table, stored = effbench.load(PUBLISHED).table, read_rows(PUBLISHED)
     for column in ("top1_pct", "latency_ms", "speedup_low"):
         assert table[column].tolist() == pytest.approx([float(row[column]) for row in stored], rel=1e-5)
 
@@ -72,8 +73,8 @@ def test_a_folder_without_a_run_or_from_a_newer_version_is_refused_by_name(moved
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_labels_name_the_front_and_overlap_nothing(smoke_run, seed):
-    results, rng = effbench.load(smoke_run[0]), np.random.default_rng(seed)
+def test_labels_name_the_front_and_overlap_nothing(seed):
+    results, rng = effbench.load(PUBLISHED), np.random.default_rng(seed)
     points = results.sections[0].points
     for point in points:  # A crowded front: the slower, the more accurate.
         share = 0.85 + 0.004 * np.log(point.latency_ms.value / points[0].latency_ms.value) + rng.normal(0, 0.0005)
@@ -87,7 +88,8 @@ def test_labels_name_the_front_and_overlap_nothing(smoke_run, seed):
     (axes,) = figure.axes
     boxes = {text.get_text(): text.get_window_extent() for text in axes.texts if isinstance(text, Annotation)}
     marks = axes.transData.transform([(point.latency_ms.value, point.top1_pct.value) for point in points])
-    assert {label.split()[0] for label in boxes} == {p.variant for p in points if p.on_front} | {"dense", "dense-int8"}
+    named = {"dense", "dense-int8", recommended(results.sections[0]).variant}
+    assert {label.split()[0] for label in boxes} == {p.variant for p in points if p.on_front} | named
     assert not any(a.overlaps(b) for a, b in combinations(boxes.values(), 2))
     assert not any(box.count_contains(marks) for box in boxes.values())
 

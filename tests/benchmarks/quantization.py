@@ -5,6 +5,7 @@ It gives how often each file predicts what its PyTorch network does, and W8A8's 
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ pixels = (
     torch.tensor(np.load(dataset.scored_images(dataset.shape).path)[:IMAGES]).permute(0, 3, 1, 2).contiguous() / 255
 )
 normalised = (pixels - torch.tensor(CIFAR.mean).view(-1, 1, 1)) / torch.tensor(CIFAR.std).view(-1, 1, 1)
+spec = replace(CIFAR, classes=dataset.classes)  # As in the run, so that its synthetic images are found.
 teacher = Variant(load_pretrained("resnet20", CIFAR, public_data() / "checkpoints" / "resnet20.safetensors"))
 
 for candidate in json.loads((run / "settings.json").read_text())["suite"]["candidates"]:
@@ -43,7 +45,7 @@ for candidate in json.loads((run / "settings.json").read_text())["suite"]["candi
     recipe, method = Recipe(**candidate["recipe"]), Quantization(**candidate["options"])
     student = method.build(teacher)
     method.fit(
-        student, Trainer(batches=NoImages(CIFAR), recipe=recipe, hardware=Hardware.best(None), checkpoint=checkpoint)
+        student, Trainer(batches=NoImages(spec), recipe=recipe, hardware=Hardware.best(None), checkpoint=checkpoint)
     )
     with torch.no_grad():
         trained = torch.cat([student.graph(batch)[0] for batch in normalised.split(25)]).argmax(1).numpy()

@@ -16,9 +16,10 @@ from effbench.points import Point
 from effbench.reports import labels, view
 from effbench.reports.style import COLOURS
 from effbench.results import Results, Section
+from effbench.verdict import recommended
 from effbench_devices.statistics import Estimate
 
-_MARKERS = {"float32": "o", "float16": "D", "int8": "s"}
+_MARKERS = {"float32": "o", "float16": "D", "int8": "s", "w8a8": "^", "w4a8": "v", "w4a4": "P", "w3a3": "X"}
 _PANEL_IN = (6.0, 3.9)
 _LEFT_IN, _RIGHT_IN, _ABOVE_IN, _BELOW_IN, _LEGEND_IN = 0.75, 0.25, 0.4, 0.6, 0.5
 _MAX_SECTIONS = 16
@@ -80,7 +81,7 @@ def _panel(axes: Axes, section: Section, across: _Axis, colours: dict[str, str])
     if section.plain_int8 in centres:
         axes.axvline(centres[section.plain_int8][0], color="black", linestyle=":", linewidth=0.9, zorder=0)
     _frame(axes, section, across, up, list(centres.values()))
-    names = {section.points[0]: "reference", section.plain_int8: "plain int8"}
+    names = {recommended(section): "verdict", section.points[0]: "reference", section.plain_int8: "plain int8"}
     wanted = [point for point in centres if point in names or point.on_front or len(centres) <= _MAX_LABELS // 3]
     wanted.sort(key=lambda point: (point not in names, not point.on_front))
     texts = [(_label(point, names.get(point)), *centres[point]) for point in wanted[:_MAX_LABELS]]
@@ -107,7 +108,7 @@ def _label(point: Point, role: str | None) -> str:
 
 
 def _marker(precision: str) -> str:
-    return _MARKERS.get(precision, "^")
+    return _MARKERS.get(precision, "*")
 
 
 def _legend(figure: Figure, sections: list[Section], colours: dict[str, str]) -> None:
