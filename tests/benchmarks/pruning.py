@@ -61,6 +61,7 @@ class Bench:
             hardware=hardware,
             checkpoint=self.out / f"{key}.pt",
             fine_tuning=source.trained,
+            teacher=source.network if source.trained else None,
         )
 
     def files(self, name, method, source, recipe):

@@ -41,10 +41,14 @@ class Hardware:
         # CUDA graphs cannot capture the cache of cast weights.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False)
 
+    def placed(self, network: nn.Module) -> nn.Module:
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network
+
     @contextmanager
     def holding(self, network: nn.Module) -> Iterator[None]:
         """Keep the network on the device, channels-last and in training mode; return it to the CPU for evaluation."""
-        network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.placed(network).train()
         with _keeping_freed_memory(), ExitStack() as hooks:
             for module in network.modules():
                 if isinstance(module, nn.AdaptiveAvgPool2d):

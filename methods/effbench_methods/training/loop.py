@@ -4,10 +4,12 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
+from torch import nn
 from torch.optim import Optimizer
 
 from effbench_methods.errors import VariantError
@@ -30,6 +32,7 @@ class Trainer:
     hardware: Hardware
     checkpoint: Path
     fine_tuning: bool = False  # The network starts from trained weights.
+    teacher: nn.Module | None = None  # A trained network, whose outputs are learned beside the labels.
     on_step: Callable[[int, int], None] = lambda done, total: None
     history: checkpoints.History = field(default_factory=list)
 
@@ -47,7 +50,7 @@ class Trainer:
                 for group in optimiser.param_groups:
                     group["peak_lr"] = group["lr"] * (self.recipe.fine_tune_share if self.fine_tuning else 1)
             self.history = checkpoints.restore(checkpoint, network, optimisers) or self.history
-            passes = passes_for(objective, self.hardware)
+            passes = passes_for(objective, self.hardware, self._placed_teacher())
             for epoch in range(len(self.history), self.recipe.epochs if until_epoch is None else until_epoch):
                 started_s = time.perf_counter()
                 with seeded(self.recipe.seed, epoch + 1):
@@ -59,6 +62,11 @@ class Trainer:
                 self.history.append({"loss": loss, "time_s": time.perf_counter() - started_s, **objective.end_epoch()})
                 checkpoints.save(checkpoint, network, optimisers, self.history)
             network.zero_grad()
+
+    def _placed_teacher(self) -> nn.Module | None:
+        if self.teacher is None or not self.recipe.teacher_share:
+            return None
+        return self.hardware.placed(deepcopy(self.teacher)).eval()
 
     def _run_epoch(
         self, epoch: int, batches: Epochs, objective: Objective, passes: Passes, optimisers: list[Optimizer]

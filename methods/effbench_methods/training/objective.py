@@ -9,6 +9,8 @@ from torch.optim import Optimizer
 from effbench_methods.plain import Recipe
 from effbench_methods.training.optimisers import default_optimisers
 
+_TEACHER_TEMPERATURE = 4.0
+
 
 def divergence(teacher: Tensor, student: Tensor, temperature: float) -> Tensor:
     """T^2 * batch mean of KL(softmax(teacher / T) || softmax(student / T)). The teacher gets no gradient."""
@@ -25,6 +27,7 @@ class Objective:
     """
 
     static = True
+    teacher_logits: Tensor | None = None  # Of the current batch, where the training has a teacher.
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self.network = network
@@ -39,7 +42,11 @@ class Objective:
         yield self.cross_entropy(self.network(images), labels)
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+        """With a teacher, its softened outputs take `teacher_share` of the loss, and the place of label smoothing."""
+        if self.teacher_logits is None:
+            return functional.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+        taught = divergence(self.teacher_logits, logits, _TEACHER_TEMPERATURE)
+        return functional.cross_entropy(logits, labels).lerp(taught, self.recipe.teacher_share)
 
     def before_step(self, step: int, total_steps: int) -> None:
         """Runs before the forward pass."""

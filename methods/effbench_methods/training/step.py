@@ -1,7 +1,7 @@
 """One step's forward and backward passes, run directly or replayed as a CUDA graph."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.objective import Objective
@@ -10,13 +10,17 @@ _STEPS_BEFORE_CAPTURE = 3
 
 
 class Passes:
-    def __init__(self, objective: Objective, hardware: Hardware) -> None:
+    def __init__(self, objective: Objective, hardware: Hardware, teacher: nn.Module | None = None) -> None:
         self._objective = objective
         self._hardware = hardware
+        self._teacher = teacher
 
     def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
         """Replace the network's gradients with this batch's, and return the summed loss."""
         self._objective.network.zero_grad()
+        if self._teacher is not None:
+            with self._hardware.autocast(), torch.no_grad():
+                self._objective.teacher_logits = self._teacher(images)
         total = images.new_zeros(())
         terms = self._objective.losses(images, labels)
         while True:
@@ -31,8 +35,8 @@ class Passes:
 class GraphedPasses(Passes):
     """Small networks spend most of a GPU step on launching kernels; a graph launches them all at once."""
 
-    def __init__(self, objective: Objective, hardware: Hardware) -> None:
-        super().__init__(objective, hardware)
+    def __init__(self, objective: Objective, hardware: Hardware, teacher: nn.Module | None = None) -> None:
+        super().__init__(objective, hardware, teacher)
         self._calls = 0
         self._stream = torch.cuda.Stream()
         self._graph = torch.cuda.CUDAGraph()
@@ -56,6 +60,6 @@ class GraphedPasses(Passes):
         return self._loss
 
 
-def passes_for(objective: Objective, hardware: Hardware) -> Passes:
+def passes_for(objective: Objective, hardware: Hardware, teacher: nn.Module | None = None) -> Passes:
     graphed = hardware.device.type == "cuda" and objective.static
-    return (GraphedPasses if graphed else Passes)(objective, hardware)
+    return (GraphedPasses if graphed else Passes)(objective, hardware, teacher)
