@@ -7,18 +7,38 @@ import effbench_devices as _devices  # noqa: F401 (switches ONNX Runtime's telem
 
 if TYPE_CHECKING:
     from effbench.errors import USER_ERRORS
+    from effbench.gate import check
     from effbench.inventory import devices
+    from effbench.picking import pick
     from effbench.profiling import profile
     from effbench.reports import report
     from effbench.results import Results, load
     from effbench.running import run
+    from effbench.searching import search
+    from effbench.tabulating import cost_table
 
-__all__ = ["USER_ERRORS", "Results", "devices", "load", "profile", "report", "run"]
+__all__ = [
+    "USER_ERRORS",
+    "Results",
+    "check",
+    "cost_table",
+    "devices",
+    "load",
+    "pick",
+    "profile",
+    "report",
+    "run",
+    "search",
+]
 
 # Imported on first use, which keeps `bench --help` quick.
 _MODULES = {
     "USER_ERRORS": "errors",
     "Results": "results",
+    "check": "gate",
+    "cost_table": "tabulating",
+    "pick": "picking",
+    "search": "searching",
     "devices": "inventory",
     "load": "results",
     "profile": "profiling",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from effbench import keys
+from effbench import choosing, keys
 from effbench.data.dataset import Dataset
 from effbench.data.source import Shape
 from effbench.errors import InputError
@@ -14,6 +14,7 @@ from effbench.progress import Progress
 from effbench.records import Failure, FileRecord, TrainingRecord
 from effbench.suites import REFERENCE, Candidate
 from effbench_devices.files import HashedFile
+from effbench_devices.station import Condition, Station
 from effbench_methods import registry
 from effbench_methods.errors import VariantError
 from effbench_methods.plain import FileFormat
@@ -33,29 +34,36 @@ class Task:
     mean: tuple[float, ...] | None  # None: that of the training images.
     std: tuple[float, ...] | None
     formats: Sequence[FileFormat]
+    stations: Sequence[Station] = ()  # With `conditions`: what a search is for.
+    conditions: Sequence[Condition] = ()
 
     def training_slot(self, candidate: Candidate) -> Slot[TrainingRecord]:
+        """A search for other devices gives other choices, from the same checkpoint."""
+        inputs = {"training": self.training_key(candidate), "choosing": choosing.inputs(self, candidate)}
+        return self.folder.slot(TrainingRecord, **inputs)
+
+    def training_key(self, candidate: Candidate) -> str:
         code = (
             *registry.SHARED_CODE,
             registry.method_code(candidate.method),
             _HERE / "workshop.py",
             _HERE / "materials.py",
         )
-        return self.folder.slot(
-            TrainingRecord,
-            data=self.dataset and self.dataset.fingerprint,
-            shape=self.shape,
-            model=self.model,
-            weights=self.weights and self.weights.sha256,
-            mean=self.mean,
-            std=self.std,
-            method=candidate.method,
-            options=candidate.options,
-            recipe=candidate.recipe,
-            after=candidate.after and [self.training_slot(candidate.after).name, candidate.choice],
-            code=keys.code_digest(*code),
-            torch=version("torch"),
-        )
+        inputs = {
+            "data": self.dataset and self.dataset.fingerprint,
+            "shape": self.shape,
+            "model": self.model,
+            "weights": self.weights and self.weights.sha256,
+            "mean": self.mean,
+            "std": self.std,
+            "method": candidate.method,
+            "options": candidate.options,
+            "recipe": candidate.recipe,
+            "after": candidate.after and [self.training_key(candidate.after), candidate.choice],
+            "code": keys.code_digest(*code),
+            "torch": version("torch"),
+        }
+        return keys.digest(inputs)
 
     def file_slots(
         self, candidate: Candidate, training: TrainingRecord, choice: str

@@ -19,6 +19,7 @@ class TrainingRecord:
     precision: str | None = None  # Where the method fixes it.
     hardware: str
     history: list[dict[str, float]]  # An entry for each epoch.
+    facts: dict[str, Any] = field(default_factory=dict)  # For the technique's own plots.
 
     @property
     def time_s(self) -> float:
@@ -35,6 +36,7 @@ class FileRecord:
     sha256: str
     companions: tuple[str, ...] = ()
     size_bytes: int
+    resolution: tuple[int, int] | None = None  # Height and width, where they are not the run's.
     macs: int | None
     params: int
     sparsity_pct: float | None
@@ -65,6 +67,12 @@ class AccuracyRecord:
     validation: Hits
     held_out: Hits  # The test images that are not also validation images.
     difficulty_counts: list[int]  # A histogram of 1 - p(true class) over the test images.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClassesRecord:
+    names: tuple[str, ...]
+    test_labels: list[int]  # In the order of an AccuracyRecord's `test`.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,6 +109,7 @@ class Entry:
     energy: str | None = None
     layers: str | None = None
     resize: str | None = None
+    repeats: tuple[str, ...] = ()  # The accuracies of the same variant, trained from other random starts.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -126,6 +135,18 @@ class Sheet:
     setting: Setting
     entries: list[Entry]  # The reference comes first.
     idle: str | None = None
+    classes: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Published:
+    """A figure quoted from a paper, which effbench did not measure."""
+
+    name: str
+    source: str  # The paper and its table.
+    top1_pct: float
+    variant: str | None = None  # Ours that stands for it. None for a rival method that effbench does not build.
+    macs: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,3 +167,5 @@ class Manifest:
     sheets: list[Sheet]
     trainings: dict[str, str] = field(default_factory=dict)  # Record names, by candidate.
     failures: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # What readers must know of the data and the plan.
+    published: list[Published] = field(default_factory=list)

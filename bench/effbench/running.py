@@ -74,6 +74,8 @@ def run(
             mean=channel_values(mean, "--mean", shape.channels),
             std=channel_values(std, "--std", shape.channels),
             formats=list(dict.fromkeys(form for station in stations for form in _formats(station))),
+            stations=stations,
+            conditions=how.conditions(),
         )
         with task.folder.claimed():
             facts = {
@@ -94,6 +96,7 @@ def run(
                 sheets=sweep.sheets,
                 trainings=made.trainings,
                 failures=made.failures + sweep.failures,
+                notes=dataset.notes if dataset else [],
             )
             settings = {
                 "effbench": version("effbench"),

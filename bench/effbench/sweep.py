@@ -14,7 +14,7 @@ from effbench.data.source import Shape
 from effbench.errors import InputError
 from effbench.folder import RunFolder, Slot
 from effbench.progress import Progress
-from effbench.records import EnergyRecord, Entry, Failure, FileRecord, Setting, Sheet
+from effbench.records import ClassesRecord, EnergyRecord, Entry, Failure, FileRecord, Setting, Sheet
 from effbench.scoring import Scorer
 from effbench_devices import device as devices
 from effbench_devices.errors import DeviceError, JobFailedError
@@ -38,7 +38,8 @@ class Subject:
     @classmethod
     def of(cls, slot: Slot[FileRecord], shape: Shape) -> "Subject":
         record = slot.folder.record(FileRecord, slot.name)
-        return cls(slot.name, record.variant, slot.folder.hashed(record), shape)
+        own_shape = Shape(*record.resolution, shape.channels) if record.resolution else shape
+        return cls(slot.name, record.variant, slot.folder.hashed(record), own_shape)
 
 
 # Gives further records of one file under one condition, as fields of its Entry.
@@ -98,7 +99,9 @@ class Sweep:
                 for subject in timed
             ]
             setting = self._setting(station, condition, subjects[0])
-            self.sheets.append(Sheet(setting=setting, entries=entries, idle=energies.get(None)))
+            self.sheets.append(
+                Sheet(setting=setting, entries=entries, idle=energies.get(None), classes=self._classes())
+            )
 
     def require_results(self) -> None:
         if not self.sheets:
@@ -164,6 +167,14 @@ class Sweep:
                         self.store(slot, msgspec.convert(station.run("energy", files, condition), EnergyRecord))
                     energies[subject] = slot.name
                 advance(done, len(subjects) + 1)
+
+    def _classes(self) -> str | None:
+        if self._dataset is None:
+            return None
+        slot = self._folder.slot(ClassesRecord, data=self._dataset.fingerprint)
+        if slot.read() is None:
+            slot.write(ClassesRecord(names=self._dataset.classes, test_labels=self._dataset.test_labels.tolist()))
+        return slot.name
 
     def _setting(self, station: Station, condition: Condition, reference: Subject) -> Setting:
         images = self._dataset and [self._dataset.fingerprint, self._preprocessing]

@@ -3,11 +3,14 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from importlib.metadata import version
 
 from torch import OutOfMemoryError, nn
+from torch.nn.functional import interpolate
 
-from effbench import atomic, graph
+from effbench import atomic, choosing, graph
 from effbench.candidates import Task
 from effbench.errors import InputError
 from effbench.folder import Slot
@@ -56,27 +59,33 @@ class Workshop:
             slot.write(TrainingRecord(choices=[], hardware="", history=[]))
             return []
         failures = []
-        with machine_lock(False, lambda: self._progress.status("waiting for another effbench run")) as give_way:
+        with self._computing() as give_way:
             try:
                 network, trainer = self._fit(candidate, give_way)
             except VariantError as error:
                 return [Failure(candidate.name, None, str(error))]
             except (MemoryError, OutOfMemoryError):
                 return [Failure(candidate.name, None, _OUT_OF_MEMORY)]
-            record = TrainingRecord(
-                choices=list(method.choices(network)),
-                weights=weights_digest(network),
-                precision=getattr(method, "precision", None),
-                hardware=str(trainer.hardware),
-                history=trainer.history,
-            )
-            slot.write(record)
-            with self._progress.stage(f"Exporting {candidate.name}") as advance:
-                for done, choice in enumerate(record.choices, start=1):
-                    failures += self._export(candidate, record, network, choice, trainer)
-                    advance(done, len(record.choices))
-                    give_way()
+        # A search times on the devices, which would wait for the lock.
+        choices, facts = choosing.choose(self._task, candidate, method, network, trainer, self._progress)
+        record = TrainingRecord(
+            choices=choices,
+            weights=weights_digest(network),
+            precision=getattr(method, "precision", None),
+            hardware=str(trainer.hardware),
+            history=trainer.history,
+            facts=facts,
+        )
+        slot.write(record)
+        with self._computing() as give_way, self._progress.stage(f"Exporting {candidate.name}") as advance:
+            for done, choice in enumerate(record.choices, start=1):
+                failures += self._export(candidate, record, network, choice, trainer)
+                advance(done, len(record.choices))
+                give_way()
         return failures
+
+    def _computing(self) -> AbstractContextManager[Callable[[], None]]:
+        return machine_lock(False, lambda: self._progress.status("waiting for another effbench run"))
 
     def _fit(self, candidate: Candidate, give_way: Callable[[], None]) -> tuple[nn.Module, Trainer]:
         """Train the candidate, or load its finished training."""
@@ -95,7 +104,7 @@ class Workshop:
                 batches=self._materials.batches(candidate.recipe, hardware.device),
                 recipe=candidate.recipe,
                 hardware=hardware,
-                checkpoint=self._task.folder.path / "checkpoints" / f"{self._task.training_slot(candidate).name}.pt",
+                checkpoint=self._task.folder.path / "checkpoints" / f"{self._task.training_key(candidate)}.pt",
                 fine_tuning=source.trained,
                 on_step=on_step,
             )
@@ -123,7 +132,11 @@ class Workshop:
         pixels = (
             trainer.batches.pixels if self._materials.has_images and not record.precision else self._materials.noise
         )
-        exporter = Exporter(variant, self._materials.spec, pixels(CALIBRATION_IMAGES), origin)
+        spec, images = self._materials.spec, pixels(CALIBRATION_IMAGES)
+        if variant.resolution:
+            spec = replace(spec, height=variant.resolution[0], width=variant.resolution[1])
+            images = interpolate(images, variant.resolution, mode="bilinear", antialias=True)
+        exporter = Exporter(variant, spec, images, origin)
         failures = []
         for form, slot in missing.items():
             full_name = (
@@ -144,7 +157,9 @@ class Workshop:
         path = f"models/{name}.{sha256[:8]}.{form.container}"
         atomic.write(self._task.folder.path / path, content)
         spec = self._materials.spec
-        census = graph.census(exporter.model(form), (1, spec.channels, spec.height, spec.width))
+        census = graph.census(
+            exporter.model(form), (1, spec.channels, *(variant.resolution or (spec.height, spec.width)))
+        )
         record = FileRecord(
             variant=name,
             method=method,
@@ -153,6 +168,7 @@ class Workshop:
             path=path,
             sha256=sha256,
             size_bytes=len(content),
+            resolution=variant.resolution,
             macs=census.macs,
             params=census.params,
             sparsity_pct=census.sparsity_pct,

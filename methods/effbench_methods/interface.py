@@ -16,6 +16,7 @@ class Variant:
     network: nn.Module
     trained: bool = True
     masks: Mapping[str, Tensor] = field(default_factory=dict)  # By parameter name: False where a weight is pruned.
+    resolution: tuple[int, int] | None = None  # Height and width, where they are not those of the training images.
     note: str = ""  # What readers of the report must know, such as that it saves size only.
     facts: Mapping[str, Any] = field(default_factory=dict)  # JSON values for the technique's own plots.
 

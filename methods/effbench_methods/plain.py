@@ -12,6 +12,14 @@ Int8Scheme = Literal["u8s8", "u8s7", "s8s8", "s8s8-symmetric"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Framing:
+    """How a picture of any size becomes a network's input."""
+
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    crop_share: float | None = None  # Of the shorter side, around the centre. None squeezes the whole picture in.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ImageSpec:
     """A classifier's inputs and outputs. Networks see (pixel / 255 - mean) / std."""
 
@@ -21,6 +29,7 @@ class ImageSpec:
     classes: tuple[str, ...]
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    framing: Framing = Framing()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +60,7 @@ class Recipe:
     schedule: Schedule = "one-cycle"
     drops: tuple[float, ...] = ()  # For "steps": the shares of the training after which the rate falls tenfold.
     label_smoothing: float = 0.1
+    teacher_share: float = 0.5  # Of the loss, when a trained network is there to learn from. 0 spares its passes.
     shift_px: int | None = None  # None: a sixteenth of the image's side.
     flip: bool | None = None  # None: colour images only, as grey ones are often digits or letters.
     alternate_flips: bool = True  # Otherwise at random.
@@ -68,6 +78,7 @@ class Recipe:
             f"schedule must be one of {', '.join(get_args(Schedule))}": self.schedule in get_args(Schedule),
             "drops must lie between 0 and 1": all(0 < drop < 1 for drop in self.drops),
             "label_smoothing must be from 0 to below 1": 0 <= self.label_smoothing < 1,
+            "teacher_share must be from 0 to 1": 0 <= self.teacher_share <= 1,
             "shift_px must be 0 or more": self.shift_px is None or self.shift_px >= 0,
             "max_images must be 2 or more": self.max_images is None or self.max_images >= 2,
             "seed must be from 0 to 2**31": 0 <= self.seed <= 2**31,

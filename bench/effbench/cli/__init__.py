@@ -3,13 +3,13 @@
 import io
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import effbench
-from effbench.cli import devices, options
-from effbench.cli.options import parsed
+from effbench.cli import check, devices, options, pick, search
+from effbench.cli.options import keywords_of
 from effbench.cli.outcome import conclude, explained
 from effbench_methods import backbones
 
@@ -21,6 +21,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+app.add_typer(pick.app)
+app.add_typer(check.app)
+app.add_typer(search.app)
 app.add_typer(devices.app, name="devices")
 
 
@@ -51,7 +54,7 @@ def run(
     remeasure: options.Remeasure = False,
 ) -> None:
     """Train, export, measure and report. Resumes when run again."""
-    keywords = _keywords(locals())
+    keywords = keywords_of(locals())
     with explained():
         results = effbench.run(**keywords)
     conclude(results)
@@ -80,7 +83,7 @@ def profile(
     remeasure: options.Remeasure = False,
 ) -> None:
     """Measure anyone's ONNX classifiers; with --data, their accuracy too."""
-    keywords = _keywords(locals())
+    keywords = keywords_of(locals())
     with explained():
         results = effbench.profile(**keywords)
     conclude(results)
@@ -95,11 +98,6 @@ def report(
     with explained():
         results = effbench.report(folders, out=out)
     conclude(results)
-
-
-def _keywords(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's options as the API's keywords of the same names. What was not given keeps the API's default."""
-    return {name: parsed(name, value) for name, value in given.items() if value is not None}
 
 
 def main() -> None:

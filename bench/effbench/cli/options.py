@@ -31,14 +31,19 @@ Threads = Annotated[list[str] | None, _text("Threads of the runtime; a list make
 Fps = Annotated[list[str] | None, _text("Pace the calls as a camera would.", "RATE,...")]
 MinCalls = Annotated[int, _text("Time each file at least this often; p99 needs 300.", "N")]
 Remeasure = Annotated[bool, typer.Option("--remeasure", help="Time and meter again, in place of reusing records.")]
-Data = Annotated[str | None, _text("fashion-mnist-subset, or a folder of Hugging Face parquet files.", "NAME|DIR")]
+Data = Annotated[str | None, _text("A folder of images, a CSV, parquet or .npz files, or a known set.", "NAME|PATH")]
 Mean = Annotated[str | None, _text("Subtracted from each channel, after scaling.", "R,G,B")]
 Std = Annotated[str | None, _text("Divides each channel, after the mean.", "R,G,B")]
 Resolution = Annotated[str | None, _text("The input's size in pixels, where the model leaves it open.", "N|WxH")]
 Out = Annotated[Path | None, _text("Where the results go. [default: under results/]", "DIR")]
 
 
-def parsed(name: str, value: Any) -> Any:
+def keywords_of(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's options as the API's keywords of the same names. What was not given keeps the API's default."""
+    return {name: _parsed(name, value) for name, value in given.items() if value is not None}
+
+
+def _parsed(name: str, value: Any) -> Any:
     """An option's value, as a list of numbers if it is one."""
     if name not in _NUMBER_LISTS:
         return value

@@ -11,7 +11,9 @@ import typer
 if TYPE_CHECKING:
     from effbench.results import Results
 
+NOT_MET = 1  # The gate failed, or nothing fits.
 BAD_INPUT = 2
+INCONCLUSIVE = 3
 SOME_FAILED = 4
 INTERRUPTED = 130
 

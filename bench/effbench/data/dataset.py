@@ -34,6 +34,7 @@ class Dataset:
 
     def __init__(self, name: str, source: Source, pretrained: bool) -> None:
         self.name, self.classes, self._source = name, source.classes, source
+        self.notes: list[str] = []  # What the user should know, such as the splits that were made.
         if len(np.unique(np.concatenate(list(source.labels.values())))) < 2:
             raise InputError(f"{name} has images of one class only, and a classifier needs two or more.")
         splits = {split: Split(split, np.ones(len(labels), bool)) for split, labels in source.labels.items()}
@@ -84,6 +85,12 @@ class Dataset:
             raise InputError(f"{self.name} has no train split. Add one, or measure finished files with bench profile.")
         labels = self._labels(self._train)
         return np.load(self._decoded("train", self._pictures(self._train), len(labels), shape), mmap_mode="r"), labels
+
+    def validation(self, shape: Shape) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """The images that a search may choose on, and their labels."""
+        labels = self._labels(self._validation)
+        path = self._decoded("validation", self._pictures(self._validation), len(labels), shape)
+        return np.load(path, mmap_mode="r"), labels
 
     def scored_images(self, shape: Shape, sample: bool = False) -> HashedFile:
         """A .npy file of the images to score, or of the first few."""

@@ -1,0 +1,5 @@
+"""`bench check`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`bench pick`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`bench table` and `bench search`."""
+
+import typer
+
+app = typer.Typer()
