@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from effbench.arguments import channel_values
-from effbench.candidates import Task
 from effbench.progress import Progress
+from effbench.starting import Start
 from effbench_methods import backbones
 from effbench_methods.backbones.weights import ends_of, load_pretrained
 from effbench_methods.interface import Variant
@@ -20,33 +20,33 @@ _STATISTICS_IMAGES = 2000
 
 
 class Materials:
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self.has_images = task.dataset is not None and task.dataset.has_training_images
-        self.spec = self._spec(task.mean, task.std)
+    def __init__(self, start: Start) -> None:
+        self._start = start
+        self.has_images = start.dataset is not None and start.dataset.has_training_images
+        self.spec = self._spec(start.mean, start.std)
 
     def read_images(self, progress: Progress) -> None:
         """Decode every split now, so that a bad image stops the run before a training."""
-        task = self._task
-        if task.dataset is None:
+        start = self._start
+        if start.dataset is None:
             return
-        with progress.stage(f"Reading {task.dataset.name}"):
-            task.dataset.scored_images(task.shape)
+        with progress.stage(f"Reading {start.dataset.name}"):
+            start.dataset.scored_images(start.shape)
             if not self.has_images:
                 return
-            self._images, self._labels = task.dataset.training(task.shape)
-        if not (task.mean and task.std):
-            stride = max(1, task.shape.height // 32)
+            self._images, self._labels = start.dataset.training(start.shape)
+        if not (start.mean and start.std):
+            stride = max(1, start.shape.height // 32)
             sample = self._images[:: max(1, len(self._images) // _STATISTICS_IMAGES), ::stride, ::stride] / 255
             mean, std = sample.mean(axis=(0, 1, 2)), np.maximum(sample.std(axis=(0, 1, 2)), 1 / 255)
-            self.spec = self._spec(task.mean or mean.round(4).tolist(), task.std or std.round(4).tolist())
+            self.spec = self._spec(start.mean or mean.round(4).tolist(), start.std or std.round(4).tolist())
 
     def network(self, recipe: Recipe) -> Variant:
-        task = self._task
+        start = self._start
         with seeded(recipe.seed):
-            if task.weights:
-                return Variant(load_pretrained(task.model, self.spec, task.weights.path))
-            return Variant(backbones.create(task.model, self.spec), trained=False)
+            if start.weights:
+                return Variant(load_pretrained(start.model, self.spec, start.weights.path))
+            return Variant(backbones.create(start.model, self.spec), trained=False)
 
     def batches(self, recipe: Recipe, device: torch.device) -> Batches:
         return (
@@ -59,17 +59,17 @@ class Materials:
             return torch.rand(count, self.spec.channels, self.spec.height, self.spec.width)
 
     def _spec(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> ImageSpec:
-        task = self._task
-        if task.dataset:
-            channels, classes = task.shape.channels, task.dataset.classes
+        start = self._start
+        if start.dataset:
+            channels, classes = start.shape.channels, start.dataset.classes
         else:
-            assert task.weights
-            channels, class_count = ends_of(task.model, task.weights.path)
+            assert start.weights
+            channels, class_count = ends_of(start.model, start.weights.path)
             classes = tuple(map(str, range(class_count)))
         return ImageSpec(
             channels=channels,
-            height=task.shape.height,
-            width=task.shape.width,
+            height=start.shape.height,
+            width=start.shape.width,
             classes=classes,
             mean=channel_values(mean, "--mean", channels) or (0.0,),
             std=channel_values(std, "--std", channels) or (1.0,),
