@@ -1,11 +1,14 @@
 """One variant under one condition: its figures, computed from its records."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from effbench import accuracy
 from effbench.folder import RunFolder
@@ -24,14 +27,17 @@ _DISTURBED_SHARE = 1 / 3  # Of the workers. The medians and the interval take ca
 class Point:
     variant: str
     file: FileRecord
-    path: Path
+    folder: Path  # Of its run.
     accuracy: AccuracyRecord | None
     top1_pct: Estimate | None
     val_top1_pct: float | None
+    val_top1_low_pct: float | None
+    starts_top1_pct: list[float]  # From each random start, this file's first. Empty without --repeats.
     latency_ms: Estimate
     speedup: Estimate
     calls: int
     p99_ms: float | None
+    p99_high_ms: float | None
     missed_deadlines_pct: float | None
     energy_mj: Estimate | None
     power_w: float | None
@@ -39,54 +45,101 @@ class Point:
     copy_ms: float | None
     integer_convs_pct: float | None
     resize_ms: Estimate | None
-    provider_options: dict[str, object]
+    provider_options: dict[str, Any]
     layers: list[Layer]
     warnings: list[str]
     on_front: bool = False
     tied_with: list[str] = field(default_factory=list)
 
+    @property
+    def path(self) -> Path:
+        return self.folder / self.file.path
 
-def read_point(folder: RunFolder, entry: Entry, condition: Condition, reference: Point | None) -> Point:
-    def optional(kind: type[T], name: str | None) -> T | None:
-        return folder.record(kind, name) if name else None
+    def slowed(self, factor: float) -> "Point":
+        """As it would be timed when the machine takes that many times as long."""
+        return replace(
+            self,
+            latency_ms=self.latency_ms.scaled(factor),
+            p99_ms=self.p99_ms and self.p99_ms * factor,
+            p99_high_ms=self.p99_high_ms and self.p99_high_ms * factor,
+        )
 
-    file, timing = folder.record(FileRecord, entry.file), folder.record(Timing, entry.timing)
-    scores, energy = optional(AccuracyRecord, entry.accuracy), optional(EnergyRecord, entry.energy)
-    layers, resize = optional(LayersRecord, entry.layers), optional(ResizeRecord, entry.resize)
-    times_ms = np.array([time_ns for worker in timing.bursts_ns for burst in worker for time_ns in burst]) / 1e6
-    own_ms = statistics.typical_time(statistics.round_medians(timing.bursts_ns)).scaled(1e-6)
-    speedup = timing.speedup
-    # A machine drifts between groups of files and between sittings, so the ratio to the reference sets the scale.
-    drift = reference.latency_ms.value / speedup.value / own_ms.value if reference else 1.0
-    p99_ms = statistics.p99(times_ms)
-    seen = Counter(warning for worker in timing.warnings for warning in worker)
-    warnings = [warning for warning, count in seen.items() if count >= _DISTURBED_SHARE * len(timing.warnings)]
-    return Point(
+    def beside(self, reference: "Point") -> "Point":
+        """A machine drifts between groups of files and between sittings, so the speed-up sets the scale."""
+        return self.slowed(reference.latency_ms.value / self.speedup.value / self.latency_ms.value)
+
+
+def read_point(
+    folder: RunFolder,
+    entry: Entry,
+    condition: Condition,
+    reference: Point | None,
+    shared: dict[str, Any] | None = None,
+) -> Point:
+    """`shared` keeps the folder's records that serve several conditions, so that each is read once."""
+    known = {} if shared is None else shared
+
+    def once(kind: type[T], name: str) -> T:
+        if name not in known:
+            known[name] = folder.record(kind, name)
+        record: T = known[name]
+        return record
+
+    file, scores = once(FileRecord, entry.file), once(AccuracyRecord, entry.accuracy) if entry.accuracy else None
+    top1_pct = accuracy.top1(scores.test.correct) if scores else None
+    val_top1_pct = accuracy.top1(scores.validation.correct) if scores else None
+    repeats_pct = [accuracy.top1(once(AccuracyRecord, name).test.correct).value for name in entry.repeats]
+    resize = once(ResizeRecord, entry.resize) if entry.resize else None
+    point = Point(
         variant=file.variant,
         file=file,
-        path=folder.path / file.path,
+        folder=folder.path,
         accuracy=scores,
-        top1_pct=accuracy.top1(scores.test.correct) if scores else None,
-        val_top1_pct=accuracy.top1(scores.validation.correct).value if scores else None,
-        latency_ms=own_ms.scaled(drift),
-        speedup=speedup,
-        calls=timing.calls,
-        p99_ms=p99_ms and p99_ms * drift,
-        missed_deadlines_pct=condition.fps and float(100 * (times_ms > 1000 / condition.fps).mean()),
-        energy_mj=_energy_mj(energy, condition.batch) if energy else None,
-        power_w=mean_power_w(energy) if energy else None,
-        peak_memory_mb=timing.probe["peak_memory_mb"],
-        copy_ms=timing.probe["copy_ms"],
-        integer_convs_pct=timing.probe["integer_convs_pct"],
+        top1_pct=top1_pct,
+        val_top1_pct=val_top1_pct.value if val_top1_pct else None,
+        val_top1_low_pct=val_top1_pct.low if val_top1_pct else None,
+        starts_top1_pct=[top1_pct.value, *repeats_pct] if top1_pct and repeats_pct else [],
         resize_ms=statistics.typical_time(resize.rounds_ns).scaled(1e-6) if resize else None,
-        provider_options=timing.probe["provider_options"],
-        layers=layers.layers if layers else [],
-        warnings=list(dict.fromkeys(timing.probe["warnings"] + warnings + (energy.warnings if energy else []))),
+        layers=folder.record(LayersRecord, entry.layers).layers if entry.layers else [],
+        **costs(
+            folder.record(Timing, entry.timing),
+            folder.record(EnergyRecord, entry.energy) if entry.energy else None,
+            condition,
+        ),
     )
+    return point.beside(reference) if reference else point
+
+
+def costs(timing: Timing, energy: EnergyRecord | None, condition: Condition) -> dict[str, Any]:
+    """The fields of a Point that come from measuring it on a device."""
+    rounds_ns = statistics.round_medians(timing.bursts_ns)
+    times_ms = np.fromiter(chain.from_iterable(chain.from_iterable(timing.bursts_ns)), np.int64) / 1e6
+    times_ms.sort()
+    p99_ms = statistics.p99(times_ms)
+    seen = Counter(chain.from_iterable(timing.warnings))
+    warnings = [warning for warning, count in seen.items() if count >= _DISTURBED_SHARE * len(timing.warnings)]
+    return {
+        "latency_ms": statistics.typical_time(rounds_ns).scaled(1e-6),
+        "speedup": statistics.speedup(rounds_ns, timing.reference_ns),
+        "calls": len(times_ms),
+        "p99_ms": p99_ms,
+        "p99_high_ms": p99_ms and _p99_high(times_ms),
+        "missed_deadlines_pct": condition.fps and float(100 * (times_ms > 1000 / condition.fps).mean()),
+        "energy_mj": _energy_mj(energy, condition.batch) if energy else None,
+        "power_w": mean_power_w(energy) if energy else None,
+        **{name: timing.probe[name] for name in ("peak_memory_mb", "copy_ms", "integer_convs_pct", "provider_options")},
+        "warnings": list(dict.fromkeys(timing.probe["warnings"] + warnings + (energy.warnings if energy else []))),
+    }
 
 
 def mean_power_w(energy: EnergyRecord) -> float:
     return sum(window["energy_j"] for window in energy.windows) / sum(window["duration_s"] for window in energy.windows)
+
+
+def _p99_high(ascending: NDArray[np.float64]) -> float:
+    """The number of calls under the true p99 is binomial, and the top of its 95% interval gives a rank."""
+    n = len(ascending)
+    return float(ascending[min(n - 1, math.ceil(0.99 * n + 1.96 * math.sqrt(0.99 * 0.01 * n)))])
 
 
 def _energy_mj(energy: EnergyRecord, batch: int) -> Estimate:

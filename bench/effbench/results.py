@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from effbench import front
 from effbench.folder import RunFolder
-from effbench.points import Point, mean_power_w, read_point
-from effbench.records import EnergyRecord, Failure, Setting, Sheet, TrainingRecord
-from effbench.table import rows
+from effbench.point_cache import read_points
+from effbench.points import Point, mean_power_w
+from effbench.recall import ClassChange, Recall
+from effbench.records import ClassesRecord, EnergyRecord, Failure, Manifest, Published, Setting, Sheet, TrainingRecord
+from effbench.table import layer_rows, rows
 from effbench.verdict import verdict
 
 if TYPE_CHECKING:
     import pandas
+
+# The sheets that share a front, each with its run.
+Sources = list[tuple[RunFolder, Sheet]]
 
 
 @dataclass(slots=True)
@@ -25,6 +31,7 @@ class Section:
     setting: Setting
     idle_power_w: float | None
     points: list[Point] = field(default_factory=list)
+    recall: Recall | None = None
 
     @property
     def plain_int8(self) -> Point | None:
@@ -35,14 +42,24 @@ class Section:
     def verdict(self) -> list[str]:
         return verdict(self)
 
+    def worst_class(self, point: Point) -> ClassChange | None:
+        """The class whose recall falls furthest below the reference's."""
+        return self.recall.worst(point.accuracy.test) if self.recall and point.accuracy else None
 
-@dataclass(slots=True)
+
+@dataclass(slots=True, repr=False)
 class Results:
     folder: Path  # Where the reports are, and what `file` is relative to.
     titles: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     trainings: list[tuple[str, TrainingRecord]] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    published: list[Published] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        count = sum(len(section.points) for section in self.sections)
+        return f"<Results in {self.folder}: {count} row(s) under {len(self.sections)} condition(s)>"
 
     @property
     def table(self) -> pandas.DataFrame:
@@ -51,6 +68,33 @@ class Results:
 
         return pandas.DataFrame(rows(self))
 
+    @property
+    def layers(self) -> pandas.DataFrame:
+        """The rows and columns of layers.csv."""
+        import pandas
+
+        return pandas.DataFrame(layer_rows(self))
+
+    @property
+    def recall_pct(self) -> pandas.DataFrame:
+        """A row for each device and variant, and a column for each class that has test images."""
+        import pandas
+
+        found = {}
+        for section in self.sections:
+            for point in section.points:
+                key = (section.setting.device, point.variant)
+                if section.recall and point.accuracy and key not in found:
+                    right = pandas.Series(section.recall.compare(point.accuracy.test)[0], list(section.recall.names))
+                    found[key] = (100 * right / section.recall.images).dropna()
+        index = pandas.MultiIndex.from_tuples(list(found), names=["device", "variant"])
+        return pandas.DataFrame(list(found.values()), index)
+
+    def points_with_most(self, wanted: Callable[[Point], object]) -> list[Point]:
+        """All the points of the section with most of the wanted ones, for a plot that does not show speed."""
+        every = (section.points for section in self.sections)
+        return max(every, key=lambda points: sum(bool(wanted(point)) for point in points), default=[])
+
 
 def load(folder: str | Path) -> Results:
     """The latest run in a folder."""
@@ -58,33 +102,61 @@ def load(folder: str | Path) -> Results:
 
 
 def combine(folders: Sequence[RunFolder], destination: Path) -> Results:
-    """Runs that share a condition, images and reference file go on one front. Others get sections of their own."""
-    results = Results(destination)
-    sections: dict[str, Section] = {}
-    for folder in folders:
-        manifest = folder.manifest()
+    manifests = {folder: folder.manifest() for folder in folders}
+    results, reader = Results(destination), SectionReader()
+    for folder, manifest in manifests.items():
         results.titles.append(manifest.title)
         results.failures += manifest.failures
         results.trainings += [(name, folder.record(TrainingRecord, key)) for name, key in manifest.trainings.items()]
-        seen = set()
-        for sheet in manifest.sheets:
-            # Two names for one device in one run were asked for, and each keeps its rows.
-            key = sheet.setting.identity + (sheet.setting.device if sheet.setting.identity in seen else "")
-            seen.add(key)
-            idle_power_w = mean_power_w(folder.record(EnergyRecord, sheet.idle)) if sheet.idle else None
-            _add_points(sections.setdefault(key, Section(sheet.setting, idle_power_w)), folder, sheet)
-    results.sections = list(sections.values())
+        results.notes = list(dict.fromkeys(results.notes + manifest.notes))
+        results.published = list(dict.fromkeys(results.published + manifest.published))
+    results.sections = [reader.section(sources) for sources in group_sheets(manifests)]
     for section in results.sections:
         front.mark(section.points)
     return results
 
 
-def _add_points(section: Section, folder: RunFolder, sheet: Sheet) -> None:
+def group_sheets(manifests: dict[RunFolder, Manifest]) -> list[Sources]:
+    """Runs that share a condition, images and reference file go on one front. Others get sections of their own."""
+    groups: dict[str, Sources] = defaultdict(list)
+    for folder, manifest in manifests.items():
+        seen = set()
+        for sheet in manifest.sheets:
+            # Two names for one device in one run were asked for, and each keeps its rows.
+            key = sheet.setting.identity + (sheet.setting.device if sheet.setting.identity in seen else "")
+            seen.add(key)
+            groups[key].append((folder, sheet))
+    return list(groups.values())
+
+
+class SectionReader:
+    """Reads once what several conditions share."""
+
+    def __init__(self) -> None:
+        self._records: dict[RunFolder, dict[str, Any]] = defaultdict(dict)
+        self._recalls: dict[object, Recall] = {}
+
+    def section(self, sources: Sources) -> Section:
+        """Its points are not yet marked as on the front."""
+        (folder, sheet), *others = sources
+        idle_power_w = mean_power_w(folder.record(EnergyRecord, sheet.idle)) if sheet.idle else None
+        section = Section(sheet.setting, idle_power_w, read_points(folder, sheet, self._records[folder]))
+        for folder, sheet in others:
+            _add_points(section, read_points(folder, sheet, self._records[folder])[1:])
+        for folder, sheet in sources:
+            if sheet.classes and (scores := section.points[0].accuracy):
+                key = (sheet.classes, scores.test)
+                if key not in self._recalls:
+                    self._recalls[key] = Recall(folder.record(ClassesRecord, sheet.classes), scores.test)
+                section.recall = self._recalls[key]
+        return section
+
+
+def _add_points(section: Section, points: Sequence[Point]) -> None:
     earlier = {point.variant: point.file.sha256 for point in section.points}
-    for entry in sheet.entries[1 if earlier else 0 :]:
-        point = read_point(folder, entry, sheet.setting.condition, section.points[0] if section.points else None)
+    for point in points:
         if earlier.get(point.variant) == point.file.sha256:
             continue
         if point.variant in earlier:
             point.variant = f"{point.variant} ({point.file.sha256[:8]})"
-        section.points.append(point)
+        section.points.append(point.beside(section.points[0]))

@@ -1,12 +1,18 @@
-"""The rows and columns of results.csv."""
+"""The rows and columns of results.csv, and their text."""
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import os
+import posixpath
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
+from effbench.wording import one_line
 from effbench_devices.statistics import Estimate
 
 if TYPE_CHECKING:
@@ -17,7 +23,13 @@ Row = dict[str, object]
 
 
 def rows(results: Results) -> list[Row]:
-    return [_row(section, point, results.folder) for section in results.sections for point in section.points]
+    return [row for section in results.sections for row in section_rows(section, results.folder)]
+
+
+def section_rows(section: Section, folder: Path) -> list[Row]:
+    """`file` is relative to `folder`."""
+    runs = {run: relative(run, folder) for run in {point.folder for point in section.points}}
+    return [_row(section, p, posixpath.normpath(f"{runs[p.folder]}/{p.file.path}")) for p in section.points]
 
 
 def layer_rows(results: Results) -> list[Row]:
@@ -36,12 +48,29 @@ def layer_rows(results: Results) -> list[Row]:
     ]
 
 
-def relative_file(point: Point, folder: Path) -> str:
-    return Path(os.path.relpath(point.path.resolve(), folder.resolve())).as_posix()
+def relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
 
 
-def _row(section: Section, point: Point, folder: Path) -> Row:
-    setting, file = section.setting, point.file
+def csv_text(rows: Sequence[Row]) -> str:
+    """With a header, and with names that stay text in a spreadsheet."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, str):
+        text = one_line(value)
+        # A spreadsheet would run it as a formula.
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _row(section: Section, point: Point, path: str) -> Row:
+    setting, file, starts, worst = section.setting, point.file, point.starts_top1_pct, section.worst_class(point)
     return {
         "variant": point.variant,
         "method": file.method,
@@ -64,7 +93,7 @@ def _row(section: Section, point: Point, folder: Path) -> Row:
         "on_front": point.on_front,
         "tied_with": ";".join(point.tied_with),
         "source": "measured",
-        "file": relative_file(point, folder),
+        "file": path,
         "host": setting.host,
         "idle_power_w": section.idle_power_w,
         "energy_scope": point.energy_mj and setting.meter_scope,
@@ -77,6 +106,15 @@ def _row(section: Section, point: Point, folder: Path) -> Row:
         "provider_options": json.dumps(point.provider_options) if point.provider_options else None,
         "note": file.note,
         "warnings": " ".join(point.warnings),
+        "resolution": file.resolution and f"{file.resolution[1]}x{file.resolution[0]}",
+        "val_top1_low_pct": point.val_top1_low_pct,
+        "p99_high_ms": point.p99_high_ms,
+        "starts": len(starts) or None,
+        "starts_mean_pct": fmean(starts) if starts else None,
+        "starts_sd_pct": stdev(starts) if starts else None,
+        "worst_class": worst and worst.name,
+        "worst_class_points": worst and worst.points,
+        "loses_class": bool(worst and worst.is_lost) if section.recall and point.accuracy else None,
     }
 
 

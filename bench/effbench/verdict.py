@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from effbench import accuracy
+from effbench.wording import counted, times
 from effbench_devices.statistics import Estimate, ratio
 
 if TYPE_CHECKING:
@@ -46,38 +47,51 @@ def verdict(section: Section) -> list[str]:
         sentences = [f"No variant{limit} is clearly faster than {reference.variant}."]
     else:
         sentences = [
-            f"{best.variant} is the fastest variant{limit}: {_times(best.speedup)} as fast as {reference.variant}."
+            f"{best.variant} is the fastest variant{limit}: {times(best.speedup)} as fast as {reference.variant}."
         ]
-        sentences += _accuracy_sentence(best, reference)
+        sentences += accuracy_sentences(section, best)
         if best.energy_mj and reference.energy_mj:
-            sentences.append(f"It takes {_times(ratio(best.energy_mj, reference.energy_mj))} the energy.")
+            sentences.append(f"It takes {times(ratio(best.energy_mj, reference.energy_mj))} the energy.")
     if plain_int8:
-        sentences.append(_int8_sentence(best, plain_int8, plain_int8 in _eligible(section)))
+        sentences.append(_int8_sentence(best, best is reference, plain_int8, plain_int8 in _eligible(section)))
     return sentences
 
 
-def _accuracy_sentence(best: Point, reference: Point) -> list[str]:
-    if not (best.accuracy and reference.accuracy):
-        return ["Its accuracy was not compared, which takes --data."]
-    ours, theirs = best.accuracy.held_out.correct, reference.accuracy.held_out.correct
-    gap = accuracy.difference(ours, theirs)
-    return [
-        f"On {len(ours):,} test images that had no part in that choice, it scores {100 * ours.mean():.2f}% against "
-        f"{100 * theirs.mean():.2f}%: {gap.value:+.2f} points ({gap.low:+.2f} to {gap.high:+.2f})"
+def held_out_gap(section: Section, point: Point) -> Estimate | None:
+    """Its accuracy less the reference's, on the test images that no choice has looked at."""
+    ours, theirs = point.accuracy, section.points[0].accuracy
+    return accuracy.difference(ours.held_out.correct, theirs.held_out.correct) if ours and theirs else None
+
+
+def accuracy_sentences(section: Section, chosen: Point) -> list[str]:
+    """What a variant that was chosen on the validation images scores on the others."""
+    if not chosen.accuracy:
+        return [f"Its accuracy was not {'measured' if section.setting.data else 'compared, which takes --data'}."]
+    hits, gap = chosen.accuracy.held_out, held_out_gap(section, chosen)
+    ours = accuracy.top1(hits.correct)
+    opening = f"On {hits.count:,} test images that had no part in that choice, it scores {ours.value:.2f}%"
+    if gap is None or chosen.variant == section.points[0].variant:
+        return [f"{opening} ({ours.low:.2f} to {ours.high:.2f})."]
+    sentences = [
+        f"{opening} against {ours.value - gap.value:.2f}%: {gap.value:+.2f} points ({gap.low:+.2f} to {gap.high:+.2f})"
         + (", which cannot be told from no change." if gap.covers(0) else ".")
     ]
+    if (worst := section.worst_class(chosen)) and worst.is_lost:
+        sentences.append(
+            f"It loses the class {worst.name}: {worst.right:,} of {counted(worst.images, 'test image')} right, "
+            f"where {section.points[0].variant} has {worst.reference_right:,}."
+        )
+    return sentences
 
 
-def _int8_sentence(best: Point, plain_int8: Point, eligible: bool) -> str:
+def _int8_sentence(best: Point, is_reference: bool, plain_int8: Point, eligible: bool) -> str:
     if plain_int8.speedup.low <= 1:
-        return f"Plain int8 does not pay here: it is {_times(plain_int8.speedup)} as fast as float32."
+        return f"Plain int8 does not pay here: it is {times(plain_int8.speedup)} as fast as float32."
     gain = ratio(best.speedup, plain_int8.speedup)
     if best is not plain_int8 and gain.low > 1:
-        return f"It is {_times(gain)} as fast as plain int8."
+        return f"It is {times(gain)} as fast as plain int8."
+    if is_reference and not eligible:
+        return f"Plain int8 is {times(plain_int8.speedup)} as fast, but did not keep that accuracy."
     if eligible:
         return "No variant of that accuracy is clearly faster than plain int8 here."
     return "It is not clearly faster than plain int8, which did not keep that accuracy on the validation images."
-
-
-def _times(estimate: Estimate) -> str:
-    return f"{estimate.value:.2f}x ({estimate.low:.2f} to {estimate.high:.2f})"

@@ -11,7 +11,7 @@ from effbench.reports import documents, plot, style
 from effbench.reports.documents import Picture
 from effbench.reports.techniques import all_charts
 from effbench.results import Results, combine
-from effbench.table import layer_rows, rows
+from effbench.table import csv_text, layer_rows, rows
 
 
 def report(folders: str | Path | Sequence[str | Path], *, out: str | Path | None = None) -> Results:
@@ -35,8 +35,8 @@ def draw(sources: Sequence[RunFolder], destination: RunFolder) -> Results:
         png, svg = style.png(front), style.svg(front)
         pictures = [Picture(f"plots/{c.name}.png", c.caption, style.png(c.figure)) for c in all_charts(results)]
     contents = {
-        "results.csv": documents.csv_text(rows(results)).encode(),
-        "layers.csv": documents.csv_text(layer_rows(results)).encode(),
+        "results.csv": csv_text(rows(results)).encode(),
+        "layers.csv": csv_text(layer_rows(results)).encode(),
         "summary.md": documents.markdown(results, pictures).encode(),
         "report.html": documents.html(results, svg, pictures).encode(),
         "pareto.png": png,

@@ -1,8 +1,6 @@
 """The CSV, Markdown and HTML forms of a report. In each, names that come from users stay text."""
 
 import base64
-import csv
-import io
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +10,7 @@ import jinja2
 
 from effbench.reports import view
 from effbench.results import Results
-from effbench.table import Row, relative_file
+from effbench.table import relative
 from effbench.verdict import recommended
 
 
@@ -20,12 +18,6 @@ class Picture(NamedTuple):
     path: str  # Relative to the report.
     caption: str
     png: bytes
-
-
-def csv_text(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([*map(list, rows[:1]), *(map(_cell, row.values()) for row in rows)])
-    return text.getvalue()
 
 
 def markdown(results: Results, pictures: Sequence[Picture]) -> str:
@@ -47,20 +39,8 @@ def _render(template: str, results: Results, environment: jinja2.Environment, **
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    files = [relative_file(recommended(section), results.folder) for section in results.sections]
+    files = [relative(recommended(section).path, results.folder) for section in results.sections]
     return configured.get_template(template).render(results=results, view=view, files=files, quote=quote, **more)
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    if isinstance(value, str):
-        text = re.sub(r"[\x00-\x1f]", " ", value)
-        # A spreadsheet would run it as a formula.
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return value
 
 
 def _escape_markdown(value: object) -> str:

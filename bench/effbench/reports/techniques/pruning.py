@@ -47,9 +47,8 @@ class _Series:
 
 
 def charts(results: Results) -> list[Chart]:
-    # Sections differ in speed, which none of these plots shows, so the one with the most pruned files serves.
-    points = max((section.points for section in results.sections), key=lambda ps: len(_pruned(ps)), default=[])
-    every = _series(_pruned(points))
+    points = results.points_with_most(_is_pruned)
+    every = _series(list(filter(_is_pruned, points)))
     floats = [series for series in every if series.precision == "float32"] or every
     if not floats:
         return []
@@ -73,8 +72,8 @@ def charts(results: Results) -> list[Chart]:
     return found
 
 
-def _pruned(points: Sequence[Point]) -> list[Point]:
-    return [point for point in points if "pruning" in point.file.facts and point.top1_pct]
+def _is_pruned(point: Point) -> bool:
+    return "pruning" in point.file.facts and point.top1_pct is not None
 
 
 def _facts(point: Point) -> dict[str, Any]:

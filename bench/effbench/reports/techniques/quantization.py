@@ -18,8 +18,8 @@ _GRID_COLUMNS = 10
 
 
 def charts(results: Results) -> list[Chart]:
-    points = max((section.points for section in results.sections), key=lambda ps: len(_quantized(ps)), default=[])
-    quantized = _quantized(points)
+    points = results.points_with_most(_is_quantized)
+    quantized = list(filter(_is_quantized, points))
     found = []
     if scored := [point for point in quantized if point.top1_pct]:
         caption = "Accuracy against bits for each method, with 95% intervals. The dashed line is the float network."
@@ -33,8 +33,8 @@ def charts(results: Results) -> list[Chart]:
     return found
 
 
-def _quantized(points: Sequence[Point]) -> list[Point]:
-    return [point for point in points if "quantization" in point.file.facts]
+def _is_quantized(point: Point) -> bool:
+    return "quantization" in point.file.facts
 
 
 def _facts(point: Point) -> dict[str, Any]:
