@@ -1,27 +1,51 @@
 """What the candidates of a run are made from: the starting network, and the training images if there are any."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from effbench.arguments import channel_values
 from effbench.progress import Progress
-from effbench.starting import Start
+from effbench.starting import Start, find_start
 from effbench_methods import backbones
-from effbench_methods.backbones.weights import ends_of, load_pretrained
+from effbench_methods.backbones import heads
+from effbench_methods.backbones.weights import load_pretrained, load_published
 from effbench_methods.interface import Variant
 from effbench_methods.plain import ImageSpec, Recipe
 from effbench_methods.training.batches import Batches, NoImages
+from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import seeded
 
 _STATISTICS_IMAGES = 2000
+_HEAD_IMAGES = 2000
+_HEAD_IMAGES_PER_CLASS = 20
 
 
 class Materials:
     def __init__(self, start: Start) -> None:
+        if not isinstance(start, Start):  # A Task, until runs begin with find_start.
+            own = find_start(
+                None,
+                start.model,
+                (start.weights and start.weights.path) or "none",
+                start.mean,
+                start.std,
+                None,
+                Progress(),
+            )
+            data = start.dataset
+            start = replace(
+                own,
+                dataset=data,
+                shape=start.shape if data else own.shape,
+                classes=data.classes if data else own.classes,
+            )
         self._start = start
+        self._progress: Progress | None = None  # None until the images are read.
+        self._heads: dict[Recipe, dict[str, Tensor]] = {}
         self.has_images = start.dataset is not None and start.dataset.has_training_images
         self.spec = self._spec(start.mean, start.std)
 
@@ -35,6 +59,7 @@ class Materials:
             if not self.has_images:
                 return
             self._images, self._labels = start.dataset.training(start.shape)
+        self._progress = progress
         if not (start.mean and start.std):
             stride = max(1, start.shape.height // 32)
             sample = self._images[:: max(1, len(self._images) // _STATISTICS_IMAGES), ::stride, ::stride] / 255
@@ -42,11 +67,18 @@ class Materials:
             self.spec = self._spec(start.mean or mean.round(4).tolist(), start.std or std.round(4).tolist())
 
     def network(self, recipe: Recipe) -> Variant:
+        """A new head is random until the images are read, and fitted to them afterwards."""
         start = self._start
         with seeded(recipe.seed):
-            if start.weights:
-                return Variant(load_pretrained(start.model, self.spec, start.weights.path))
-            return Variant(backbones.create(start.model, self.spec), trained=False)
+            if start.weights is None:
+                network = backbones.create(start.model, self.spec)
+            elif start.published:
+                network = load_published(start.model, self.spec, start.weights.path)
+            else:
+                network = load_pretrained(start.model, self.spec, start.weights.path, start.new_head)
+            if start.new_head and self._progress:
+                self._fit_head(network, recipe, self._progress)
+        return Variant(network.eval()) if start.trained or start.new_head else Variant(network, trained=False)
 
     def batches(self, recipe: Recipe, device: torch.device) -> Batches:
         return (
@@ -58,19 +90,25 @@ class Materials:
         with seeded(0):
             return torch.rand(count, self.spec.channels, self.spec.height, self.spec.width)
 
+    def _fit_head(self, network: nn.Module, recipe: Recipe, progress: Progress) -> None:
+        """Once for all candidates that see the same images, whatever their rates and epochs."""
+        seen = Recipe(epochs=1, batch_size=32, shift_px=0, flip=False)
+        seen = replace(seen, max_images=recipe.max_images, bfloat16=recipe.bfloat16, seed=recipe.seed)
+        if seen not in self._heads:
+            hardware = Hardware.best(seen.bfloat16)
+            count = max(_HEAD_IMAGES, _HEAD_IMAGES_PER_CLASS * len(self.spec.classes))
+            with progress.stage("Fitting the new head"):
+                batches = islice(self.batches(seen, hardware.device).epoch(0), count // seen.batch_size)
+                heads.fit(network, self.spec, batches, hardware)
+            self._heads[seen] = {key: value.clone() for key, value in network.state_dict().items()}
+        network.load_state_dict(self._heads[seen])
+
     def _spec(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> ImageSpec:
         start = self._start
-        if start.dataset:
-            channels, classes = start.shape.channels, start.dataset.classes
-        else:
-            assert start.weights
-            channels, class_count = ends_of(start.model, start.weights.path)
-            classes = tuple(map(str, range(class_count)))
         return ImageSpec(
-            channels=channels,
-            height=start.shape.height,
-            width=start.shape.width,
-            classes=classes,
-            mean=channel_values(mean, "--mean", channels) or (0.0,),
-            std=channel_values(std, "--std", channels) or (1.0,),
+            **start.shape._asdict(),
+            classes=start.classes,
+            mean=tuple(mean or (0.0,)),
+            std=tuple(std or (1.0,)),
+            framing=start.framing,
         )

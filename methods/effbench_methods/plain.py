@@ -53,6 +53,8 @@ class Recipe:
     batch_size: int = 128
     peak_rate: float = 0.3  # Of SGD.
     muon_rate: float = 0.035  # Of the convolutions, as a share of their norm. 0 leaves them to SGD.
+    adam_rate: float = 0.0  # Above 0, AdamW takes the place of SGD and Muon.
+    tune_reference: bool = False  # Fine-tune even the ordinary network, whose weights were trained on other images.
     fine_tune_share: float = 0.1  # Of the rates, when the weights are already trained.
     weight_decay: float = 5e-4  # Of SGD.
     decay_norms: bool = False  # And biases.
@@ -60,7 +62,7 @@ class Recipe:
     schedule: Schedule = "one-cycle"
     drops: tuple[float, ...] = ()  # For "steps": the shares of the training after which the rate falls tenfold.
     label_smoothing: float = 0.1
-    teacher_share: float = 0.5  # Of the loss, when a trained network is there to learn from. 0 spares its passes.
+    teacher_share: float = 0.0  # Of the loss, that is learned from the run's reference in place of the labels.
     shift_px: int | None = None  # None: a sixteenth of the image's side.
     flip: bool | None = None  # None: colour images only, as grey ones are often digits or letters.
     alternate_flips: bool = True  # Otherwise at random.
@@ -74,6 +76,7 @@ class Recipe:
             "batch_size must be 2 or more": self.batch_size >= 2,
             "peak_rate and fine_tune_share must be above 0": self.peak_rate > 0 and self.fine_tune_share > 0,
             "muon_rate must be from 0 to below 1": 0 <= self.muon_rate < 1,
+            "adam_rate must be from 0 to below 1": 0 <= self.adam_rate < 1,
             "weight_decay must be 0 or more": self.weight_decay >= 0,
             f"schedule must be one of {', '.join(get_args(Schedule))}": self.schedule in get_args(Schedule),
             "drops must lie between 0 and 1": all(0 < drop < 1 for drop in self.drops),

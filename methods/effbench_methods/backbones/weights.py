@@ -11,41 +11,36 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from effbench_methods import backbones
+from effbench_methods.backbones import adaptive_checkpoints, heads, libraries
 from effbench_methods.errors import MethodError
 from effbench_methods.plain import ImageSpec
 
 _WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")
-_NESTS = ("state_dict", "model_state_dict", "model", "net")
+_NESTS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
+_SUGGESTED = ("resnet18", "resnet34", "resnet50", "resnet101", "mobilenetv2_100", "vit-tiny")
 
 
-def load_pretrained(model: str, spec: ImageSpec, path: Path) -> nn.Module:
-    weights = _read(path)
+def load_pretrained(model: str, spec: ImageSpec, path: Path, new_head: bool = False) -> nn.Module:
+    """With `new_head`, the file's own head, if it has one, is left out."""
+    stored, skip_copies = adaptive_checkpoints.split(read(path))
     network = backbones.create(model, spec)
-    problem = _mismatch(network, weights)
-    if problem:
-        fitting = [name for name in backbones.NAMES if _fits(name, spec, weights)]
-        remedy = (
-            f"It fits --model {fitting[0]}."
-            if fitting
-            else "Name the --model that it was trained as, and give --data with the same channels and classes."
-        )
+    weights = stored | _state_of(network, heads.trial(network, spec, model)[0][-1]) if new_head else stored
+    if problem := _mismatch(network, weights):
+        other = next((name for name in _alternatives(model) if _fits(name, spec, stored)), None)
+        remedy = f"It fits --model {other}." if other else "Name the --model and --resolution that it was trained with."
         raise MethodError(f"{path} does not fit {model}: {problem}. {remedy}")
     network.load_state_dict(weights)
+    if skip_copies:
+        vars(network)["skip_copies"] = skip_copies  # For adaptive depth.
     return network.eval()
 
 
-def ends_of(model: str, path: Path) -> tuple[int, int]:
-    """The input channels and the classes of a checkpoint, for when there are no images to tell them."""
-    usual = ImageSpec(channels=3, height=32, width=32, classes=("0", "1"), mean=(0,), std=(1,))
-    layers = backbones.create(model, usual).named_modules()
-    first, *_, last = (f"{name}.weight" for name, layer in layers if isinstance(layer, nn.Conv2d | nn.Linear))
-    weights = _read(path)
-    if first not in weights or last not in weights or weights[first].ndim < 2:
-        return usual.channels, len(usual.classes)  # Loading it will say what does not fit.
-    return weights[first].shape[1], len(weights[last])
+def load_published(model: str, spec: ImageSpec, path: Path) -> nn.Module:
+    """A library's network with that library's own weights, and a new head if the number of classes differs."""
+    return backbones.sized(libraries.create(model, spec, read(path)), spec).eval()
 
 
-def _read(path: Path) -> dict[str, Tensor]:
+def read(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":
             content = load_file(path)
@@ -64,12 +59,24 @@ def _read(path: Path) -> dict[str, Tensor]:
     return {_WRAPPER_PREFIXES.sub("", str(key)): value for key, value in state.items() if isinstance(value, Tensor)}
 
 
-def _fits(model: str, spec: ImageSpec, weights: Mapping[str, Tensor]) -> bool:
+def _state_of(network: nn.Module, layer: str) -> dict[str, Tensor]:
+    return network.get_submodule(layer).state_dict(prefix=f"{layer}.")
+
+
+def _alternatives(model: str) -> list[str]:
+    namesake = [] if backbones.is_factory(model) or "/" in model else [f"torchvision/{model.replace('-', '_')}"]
+    return [name for name in (*backbones.NAMES, *namesake, *_SUGGESTED) if name != model]
+
+
+def _fits(model: str, spec: ImageSpec, weights: dict[str, Tensor]) -> bool:
     try:
         with torch.device("meta"):  # Only the shapes are needed.
-            return not _mismatch(backbones.create(model, spec), weights)
-    except MethodError:  # It does not take images of this size.
+            network = backbones.create(model, spec)
+    except MethodError:  # There is none of that name, or it does not take images of this size.
         return False
+    # Another number of classes is no obstacle.
+    *_, head = (name for name, layer in network.named_modules() if isinstance(layer, heads.Layer))
+    return not _mismatch(network, weights | _state_of(network, head))
 
 
 def _mismatch(network: nn.Module, weights: Mapping[str, Tensor]) -> str | None:

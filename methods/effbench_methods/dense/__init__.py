@@ -13,13 +13,13 @@ from effbench_methods.training.objective import Objective
 
 @dataclass(frozen=True)
 class Dense:
-    """Trains on the labels. Weights that are already trained stay untouched."""
+    """Trains on the labels. Weights that are already trained for them stay untouched."""
 
     def build(self, source: Variant) -> nn.Module:
         return deepcopy(source.network)
 
     def fit(self, network: nn.Module, trainer: Trainer) -> None:
-        if not trainer.fine_tuning:
+        if _trains(trainer):
             trainer.train(Objective(network, trainer.recipe))
 
     def choices(self, network: nn.Module) -> list[str]:
@@ -27,7 +27,11 @@ class Dense:
 
     def extract(self, network: nn.Module, choice: str, trainer: Trainer) -> Variant:
         plain = deepcopy(network).eval()
-        if not trainer.fine_tuning:
+        if _trains(trainer):
             # Running averages lag behind a short training, which would flatter every variant beside the reference.
             reestimate_norms(plain, trainer)
         return Variant(plain)
+
+
+def _trains(trainer: Trainer) -> bool:
+    return trainer.recipe.tune_reference or not trainer.fine_tuning

@@ -1,4 +1,4 @@
-"""The optimisers: Muon for convolutions and SGD for the rest, or SGD for all."""
+"""The optimisers: Muon for convolutions and SGD for the rest, or else SGD or AdamW for all."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,6 +14,7 @@ _MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.7750, 2.0315)
 _QUINTIC_STEPS = 4
 _TINY = 1e-12
+_ADAM_DECAY = 0.05
 
 
 class Muon(torch.optim.Optimizer):
@@ -75,6 +76,10 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
 
 def default_optimisers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
     learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    if recipe.adam_rate:
+        matrices, vectors = [p for p in learned if p.ndim > 1], [p for p in learned if p.ndim <= 1]
+        decayed: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+        return [torch.optim.AdamW(decayed, recipe.adam_rate, weight_decay=_ADAM_DECAY, fused=True)]
     # Stems and depthwise filters are too thin to orthogonalise.
     filters = {p: None for p in learned if recipe.muon_rate and p.ndim == 4 and p.shape[1] > 3}
     groups: list[dict[str, Any]] = [
