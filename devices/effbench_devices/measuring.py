@@ -1,7 +1,7 @@
 """Times files against a reference: each alone first, then in groups, in fresh workers, until precise enough."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class Timing:
     probe: Message  # From running it alone.
     bursts_ns: list[list[list[int]]] = field(default_factory=list)  # Each call's time, by worker and round.
     reference_ns: list[list[float]] = field(default_factory=list)  # The reference's median in those rounds.
+    reference_best_ns: list[int] = field(default_factory=list)  # In each worker. Kept only with several threads.
     states: list[Message] = field(default_factory=list)  # Of the machine, after each worker.
     warnings: list[list[str]] = field(default_factory=list)  # For each worker.
 
@@ -36,8 +37,21 @@ class Timing:
         return sum(len(burst) for worker in self.bursts_ns for burst in worker)
 
     @property
+    def worker_speedups(self) -> list[float]:
+        # With several threads, a neighbour decides call by call whether the others get to help. Pairs of rounds
+        # cannot cancel that, and each file's best call is free of it.
+        if self.reference_best_ns:
+            best_ns = statistics.best_times(self.bursts_ns)
+            return [theirs / ours for ours, theirs in zip(best_ns, self.reference_best_ns, strict=True)]
+        return statistics.worker_speedups(statistics.round_medians(self.bursts_ns), self.reference_ns)
+
+    @property
     def speedup(self) -> statistics.Estimate:
-        return statistics.speedup(statistics.round_medians(self.bursts_ns), self.reference_ns)
+        return statistics.geometric_mean(self.worker_speedups, trimmed=bool(self.reference_best_ns))
+
+
+# Given a group's timings so far, by index, says which need no more workers. Naming the reference, 0, ends the group.
+Rule = Callable[[dict[int, Timing]], Collection[int]]
 
 
 def time_files(
@@ -45,10 +59,12 @@ def time_files(
     files: Sequence[HashedFile],
     condition: Condition,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
+    finished: Rule | None = None,
 ) -> Iterator[tuple[int, Timing | JobFailedError]]:
     """Each file's index with its timing or its failure, as they finish. The first file is the reference.
 
-    If the reference fails, nothing can be compared with it, and the error is raised.
+    If the reference fails, nothing can be compared with it, and the error is raised. Without a rule of the caller's,
+    a group is finished when it is precise enough or has spent its time.
     """
     reference = _probe(station, files[0], condition)
     memory_mb = min(_GROUP_MEMORY_MB, reference.probe["available_memory_mb"] / 2)
@@ -63,11 +79,11 @@ def time_files(
         runtime_mb = station.runtime_facts["memory_mb"]
         needed_mb = sum(member.probe["peak_memory_mb"] - runtime_mb for member in (*group.values(), timing))
         if len(group) > 1 and (len(group) >= _GROUP_FILES or needed_mb > memory_mb):
-            yield from _time_group(station, files, group, condition, report_reference=group[0] is reference)
+            yield from _time_group(station, files, group, condition, finished, report_reference=group[0] is reference)
             on_progress(index, len(files))
             group = {0: Timing(probe=reference.probe)}
         group[index] = timing
-    yield from _time_group(station, files, group, condition, report_reference=group[0] is reference)
+    yield from _time_group(station, files, group, condition, finished, report_reference=group[0] is reference)
 
 
 def _probe(station: Station, file: HashedFile, condition: Condition) -> Timing:
@@ -79,11 +95,17 @@ def _time_group(
     files: Sequence[HashedFile],
     group: dict[int, Timing],
     condition: Condition,
+    finished: Rule | None,
     report_reference: bool,
 ) -> Iterator[tuple[int, Timing | JobFailedError]]:
     started_s = time.perf_counter()
     retried = False
-    while not _enough(list(group.values()), time.perf_counter() - started_s, condition.min_calls):
+
+    def usual_rule(group: dict[int, Timing]) -> list[int]:
+        return [0] if _enough(list(group.values()), time.perf_counter() - started_s, condition.min_calls) else []
+
+    while 0 not in (done := (finished or usual_rule)(group)):
+        yield from ((index, group.pop(index)) for index in done)
         try:
             result = station.run("time", [files[index] for index in group], condition)
         except JobFailedError as error:
@@ -100,6 +122,8 @@ def _time_group(
         for timing, bursts_ns in zip(group.values(), result["bursts_ns"], strict=True):
             timing.bursts_ns.append(bursts_ns)
             timing.reference_ns.append(reference_ns)
+            if condition.threads > 1:
+                timing.reference_best_ns += statistics.best_times(result["bursts_ns"][:1])
             timing.states.append(result["state"])
             timing.warnings.append(result["warnings"])
     yield from ((index, timing) for index, timing in group.items() if index or report_reference)

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Rounds = Sequence[Sequence[float]]  # For each worker, a file's median time in each round.
 
+_WIDEST_LOG = 30  # Two samples at a strict level would overflow.
 _CALLS_FOR_P99 = 300  # Fewer would leave under three calls beyond it.
 
 
@@ -40,13 +41,23 @@ def round_medians(bursts: Sequence[Sequence[Sequence[int]]]) -> list[list[float]
     return [[median(burst) for burst in worker] for worker in bursts]
 
 
-def geometric_mean(samples: ArrayLike) -> Estimate:
-    """With Student's interval, taken on the logarithms."""
+def best_times(bursts: Sequence[Sequence[Sequence[int]]]) -> list[int]:
+    return [min(map(min, worker)) for worker in bursts]
+
+
+def geometric_mean(samples: ArrayLike, error: float = 0.05, trimmed: bool = False) -> Estimate:
+    """With Student's interval, taken on the logarithms, which misses the truth with the chance `error`.
+
+    `trimmed` leaves out the lowest and the highest sixth, and takes the spread of the winsorised samples (Yuen).
+    """
     from scipy.special import stdtrit
 
-    logs = np.log(samples)
-    half_width = stdtrit(len(logs) - 1, 0.975) * logs.std(ddof=1) / np.sqrt(len(logs))
-    return Estimate(*np.exp(logs.mean() + np.array([0, -half_width, half_width])).tolist())
+    logs = np.sort(np.log(samples))
+    cut = len(logs) // 6 if trimmed else 0
+    kept = logs[cut : len(logs) - cut]
+    variance = logs.clip(kept[0], kept[-1]).var() * len(logs) / (len(kept) * (len(kept) - 1))
+    half_width = min(stdtrit(len(kept) - 1, 1 - error / 2) * np.sqrt(variance), _WIDEST_LOG)
+    return Estimate(*np.exp(kept.mean() + np.array([0, -half_width, half_width])).tolist())
 
 
 def typical_time(rounds: Rounds) -> Estimate:
@@ -55,7 +66,11 @@ def typical_time(rounds: Rounds) -> Estimate:
 
 def speedup(rounds: Rounds, reference: Rounds) -> Estimate:
     """Reference time over this file's time, paired round by round."""
-    return geometric_mean([np.median(np.divide(theirs, ours)) for ours, theirs in zip(rounds, reference, strict=True)])
+    return geometric_mean(worker_speedups(rounds, reference))
+
+
+def worker_speedups(rounds: Rounds, reference: Rounds) -> list[float]:
+    return [float(np.median(np.divide(theirs, ours))) for ours, theirs in zip(rounds, reference, strict=True)]
 
 
 def p99(times: NDArray[np.float64]) -> float | None:

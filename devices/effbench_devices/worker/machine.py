@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import itertools
 import math
 import os
 import platform
+import random
 import re
+import threading
 from pathlib import Path
 
 from . import board, sysfs
@@ -70,6 +74,25 @@ def pin(threads: int) -> list[int]:
         os.sched_setaffinity(0, fast)
         return fast
     return cpus
+
+
+def keep_threads_apart(threads: int) -> None:
+    """Give this thread and each thread of the runtimes' pools cores of their own, where cores are scarce.
+
+    Beside a busy neighbour, Linux puts a pool's thread on its caller's core and leaves it there. That file then takes
+    up to four times as long as one whose pool was luckier, in every round.
+    """
+    cpus = allowed_cpus()
+    if not (hasattr(os, "sched_setaffinity") and 1 < threads <= len(cpus) <= 2 * threads):
+        return
+    shares = [cpus[first::threads] for first in range(threads)]
+    random.Random().shuffle(shares)  # A core may be busy for good.
+    # A pool's threads are started one after another, so taking the shares in turn parts them.
+    others = sorted({int(task.name) for task in Path("/proc/self/task").iterdir()} - {threading.get_native_id()})
+    for thread, share in zip(others, itertools.cycle(shares[1:])):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, share)
+    os.sched_setaffinity(0, shares[0])
 
 
 def _short_hash(text: str) -> str:

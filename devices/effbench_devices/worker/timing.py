@@ -15,6 +15,9 @@ _WARM_NS = 200_000  # Before each burst, to bring the file back into the caches.
 _PACED_BURST_CALLS = 3
 _WORKER_NS = 40_000_000  # Spent on each file by one worker.
 _MIN_ROUNDS = 3
+_PATIENCE_NS = 150_000_000  # More on each file, at most, until its best call is confirmed.
+_CONFIRMING_CALLS = 3
+_CONFIRMED_WITHIN = 0.05
 _STEADY_WITHIN = 0.03
 _WARM_UP_LIMIT_NS = 1_000_000_000
 
@@ -57,15 +60,31 @@ def warm_up(call: Call) -> float:
         previous_ns = latest_ns
 
 
-def rounds(calls: Sequence[Call], fps: float | None, on_turn: Callable[[int], None]) -> list[list[list[int]]]:
+def rounds(
+    calls: Sequence[Call], fps: float | None, on_turn: Callable[[int], None], threads: int = 1, burst_calls: int = 1
+) -> list[list[list[int]]]:
     """For each call, its burst in each round. Every round takes the calls in a new order."""
     shuffler = random.Random()
     pacer = Pacer(fps) if fps else None
+    burst_calls = max(burst_calls, _PACED_BURST_CALLS if pacer else 1)
     bursts: list[list[list[int]]] = [[] for _ in calls]
-    end_ns = time.perf_counter_ns() + _WORKER_NS * len(calls)
-    while len(bursts[0]) < _MIN_ROUNDS or time.perf_counter_ns() < end_ns:
+
+    def add_round(min_calls: int) -> None:
         for index in shuffler.sample(range(len(calls)), len(calls)):
             on_turn(index)
             burst(calls[index], _WARM_NS)
-            bursts[index].append(burst(calls[index], _BURST_NS, _PACED_BURST_CALLS if pacer else 1, pacer))
+            bursts[index].append(burst(calls[index], _BURST_NS, min_calls, pacer))
+
+    end_ns = time.perf_counter_ns() + _WORKER_NS * len(calls)
+    while len(bursts[0]) < _MIN_ROUNDS or time.perf_counter_ns() < end_ns:
+        add_round(burst_calls)
+    if threads > 1:  # Such files are compared by their best calls, and a neighbour leaves few of those.
+        end_ns = time.perf_counter_ns() + _PATIENCE_NS * len(calls)
+        while time.perf_counter_ns() < end_ns and not all(map(_best_is_confirmed, bursts)):
+            add_round(max(burst_calls, _CONFIRMING_CALLS))
     return bursts
+
+
+def _best_is_confirmed(bursts: list[list[int]]) -> bool:
+    best_ns = sorted(time_ns for times_ns in bursts for time_ns in times_ns)[:_CONFIRMING_CALLS]
+    return best_ns[-1] <= best_ns[0] * (1 + _CONFIRMED_WITHIN)
