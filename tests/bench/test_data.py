@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from effbench.data import open_dataset
-from effbench.data.parquet import ParquetFolder
+from effbench.data import decoding, open_dataset
 from effbench.data.source import Shape
 from effbench.errors import InputError
 from tests.bench.support import encode, write_parquet
@@ -70,7 +69,7 @@ def test_missing_splits_are_made_without_using_images_that_the_model_has_seen(tm
 def test_images_are_decoded_once(tmp_path, monkeypatch):
     numbered(tmp_path / "train.parquet", range(7, 57))
     first, _ = open_dataset(tmp_path, False).training(SHAPE)
-    monkeypatch.setattr(ParquetFolder, "pictures", lambda *_: pytest.fail("decoded again"))
+    monkeypatch.setattr(decoding, "to_array", lambda *_: pytest.fail("decoded again"))
     np.testing.assert_array_equal(open_dataset(tmp_path, False).training(SHAPE)[0], first)
 
 
@@ -86,7 +85,7 @@ def test_images_are_decoded_once(tmp_path, monkeypatch):
 def test_parquet_folders_load_as_people_save_them(tmp_path, name, options):
     numbered(tmp_path / name, range(5), **options)
     (tmp_path / "._test.parquet").write_bytes(b"left by macOS")
-    assert ParquetFolder(tmp_path).labels["test"].tolist() == [1, 0, 0, 0, 1]
+    assert open_dataset(tmp_path, True).test_labels.tolist() == [1, 0, 0, 0, 1]
 
 
 def test_a_test_split_with_hidden_labels_gives_way_to_the_validation_split(tmp_path):
@@ -115,7 +114,7 @@ def test_a_picture_loads_as_a_viewer_shows_it(tmp_path):
     ("write", "message"),
     [
         (lambda at: (at / "test.parquet").write_text("version https://git-lfs"), "test.parquet is damaged"),
-        (lambda at: numbered(at / "images.parquet", range(9)), "Cannot tell the split"),
+        (lambda at: [numbered(at / f"{n}.parquet", range(9)) for n in ("test", "b")], "Cannot tell the split"),
         (lambda at: numbered(at / "train.parquet", range(9)), "only training images"),
         (lambda at: numbered(at / "test.parquet", range(9), columns=("image", "id")), "needs a column named label"),
         (lambda at: numbered(at / "test.parquet", range(3), labels=[0, None, 1]), "Row 2 .* label None"),

@@ -1,30 +1,158 @@
-"""Turns pictures of any size and mode into arrays of one shape."""
+"""Turns pictures of any size and mode into arrays of one shape, as a viewer shows them."""
 
-from collections.abc import Iterable
+import io
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
-from effbench.data.source import Shape
+from effbench.data.source import Content, Shape
+from effbench_methods.plain import Framing
 
-_GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "I;16L"}
 SMALL_SIDE = 32
+MAX_PIXELS = 170_000_000  # Just under the point at which Pillow refuses.
+# Pillow hands some other formats, such as EPS, to programs that would run them.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
+_NEEDS_PLUGIN = (".heic", ".heif")
+SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jp2")
+SUFFIXES += (".ppm", ".pgm", ".pbm", ".pnm", *_NEEDS_PLUGIN)
+_GREY_MODES = {"1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_LEAST_DRAFT_SIDE = 128
+_HUGE_PIXELS = 16_000_000
+_one_huge_picture = threading.Lock()  # Keeps memory from growing with the number of threads.
 
 
-def to_array(picture: Image.Image, shape: Shape) -> NDArray[np.uint8]:
+class UnreadableError(Exception):
+    """The message completes a sentence that starts with the picture's place."""
+
+
+class TooLargeError(UnreadableError):
+    pass
+
+
+def stored_shape(content: Content) -> Shape:
+    """Read from the header, where the format allows."""
+    with _opened(content) as picture:
+        width, height = picture.size
+        if picture.format != "TIFF" and "exif" in picture.info and _orientation(picture) in (5, 6, 7, 8):
+            width, height = height, width
+        return Shape(height, width, 1 if picture.mode in _GREY_MODES else 3)
+
+
+def to_array(content: Content, shape: Shape, framing: Framing) -> NDArray[np.uint8]:
+    if isinstance(content, np.ndarray) and not framing.crop_share and np.atleast_3d(content).shape == shape:
+        return content.reshape(shape)
+    with _opened(content) as picture:
+        # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
+        side = max(math.ceil(max(shape[:2]) / (framing.crop_share or 1)), _LEAST_DRAFT_SIDE)
+        picture.draft(None, (side, side))
+        with _one_huge_picture if picture.width * picture.height > _HUGE_PIXELS else nullcontext():
+            picture.load()
+            small = _framed(_upright(_plain(picture), _orientation(picture)), shape, framing)
+        if to_srgb := "icc_profile" in picture.info and _to_srgb(picture.info["icc_profile"], small.mode):
+            small = to_srgb.apply(small)
+        mode = "L" if shape.channels == 1 else "RGB"
+        return np.frombuffer((small if small.mode == mode else small.convert(mode)).tobytes(), np.uint8).reshape(shape)
+
+
+@contextmanager
+def _opened(content: Content) -> Iterator[Image.Image]:
+    try:
+        if isinstance(content, np.ndarray):
+            picture = Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content)
+        else:
+            picture = Image.open(io.BytesIO(content) if isinstance(content, bytes) else content, formats=_formats())
+        with picture:
+            if picture.width * picture.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield picture
+    except Image.DecompressionBombError as error:
+        raise TooLargeError(f"has more than {MAX_PIXELS:,} pixels. Scale it down.") from error
+    except PermissionError as error:
+        raise UnreadableError("may not be read by you. Change its permissions.") from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        if getattr(content, "suffix", "").lower() in _NEEDS_PLUGIN:
+            raise UnreadableError("is a HEIF picture, which cannot be read. Convert it to JPEG.") from error
+        raise UnreadableError("holds no readable image, or is cut short. Replace or remove it.") from error
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    Image.init()
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _orientation(picture: Image.Image) -> Any:
+    try:
+        return picture.getexif().get(ExifTags.Base.Orientation, 1)
+    except (OSError, ValueError, SyntaxError):  # A viewer ignores damaged tags.
+        return 1
+
+
+def _upright(picture: Image.Image, orientation: Any) -> Image.Image:
+    """Pillow's own function also rewrites the tags, and fails on the odd ones that cameras leave."""
+    turn = _TURNS.get(orientation)
+    return picture if turn is None else picture.transpose(turn)
+
+
+def _plain(picture: Image.Image) -> Image.Image:
+    """With a byte for each channel, no palette, and white behind what is transparent."""
+    if picture.mode == "F":
+        return Image.fromarray((np.nan_to_num(np.asarray(picture)).clip(0, 1) * 255).round().astype(np.uint8))
     if picture.mode.startswith("I"):  # Pillow would clip 16-bit values at 255.
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    picture = picture.convert("L" if shape.channels == 1 else "RGB")
-    if picture.size != (shape.width, shape.height):
-        picture = picture.resize((shape.width, shape.height), Image.Resampling.BILINEAR)
-    return np.asarray(picture).reshape(shape)
+        return Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+    if picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info:
+        clear, flat = picture.convert("RGBA"), Image.new("RGB", picture.size, "white")
+        flat.paste(clear, mask=clear)
+        return flat
+    return picture if picture.mode in ("L", "RGB", "CMYK") else picture.convert("RGB")
 
 
-def suitable_shape(sample: Iterable[Image.Image], usual_side: int) -> Shape:
-    """The pictures' own size if they share one, of at most twice the usual side. Otherwise the usual square."""
-    kinds = {(picture.size, picture.mode) for picture in sample}
-    (width, height), *other_sizes = {size for size, _ in kinds}
-    if other_sizes or max(width, height) > 2 * usual_side:
-        width = height = usual_side
-    return Shape(height, width, 1 if all(mode in _GREY_MODES for _, mode in kinds) else 3)
+def _framed(picture: Image.Image, shape: Shape, framing: Framing) -> Image.Image:
+    box = None
+    if framing.crop_share:
+        # Rounded as timm and torchvision round when they resize and then crop, so that the pixels are theirs.
+        outer_width, outer_height = (math.floor(side / framing.crop_share) for side in (shape.width, shape.height))
+        if picture.width * outer_height > picture.height * outer_width:
+            outer_width = outer_height * picture.width // picture.height
+        else:
+            outer_height = outer_width * picture.height // picture.width
+        left, top = round((outer_width - shape.width) / 2), round((outer_height - shape.height) / 2)
+        box = (
+            left * picture.width / outer_width,
+            top * picture.height / outer_height,
+            (left + shape.width) * picture.width / outer_width,
+            (top + shape.height) * picture.height / outer_height,
+        )
+    elif picture.size == (shape.width, shape.height):
+        return picture
+    return picture.resize((shape.width, shape.height), Image.Resampling[framing.interpolation.upper()], box)
+
+
+@lru_cache(maxsize=32)
+def _to_srgb(profile: bytes | None, mode: str) -> Any:
+    """The conversion from an embedded colour profile, such as a phone's Display P3. None if none is needed."""
+    from PIL import ImageCms
+
+    try:
+        own = ImageCms.ImageCmsProfile(io.BytesIO(profile or b""))
+        if mode == "L" or "sRGB" in ImageCms.getProfileDescription(own):
+            return None
+        return ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, ImageCms.PyCMSError):  # A viewer ignores a damaged profile.
+        return None
