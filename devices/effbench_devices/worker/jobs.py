@@ -86,8 +86,10 @@ class Job:
         count = len(self._request["files"])
         # Where a file lands in memory changes its speed, so the order of loading is shuffled too.
         calls = {index: self._start(index)[2].call for index in random.Random().sample(range(count), count)}
+        machine.keep_threads_apart(self._setup.threads)
         before = board.snapshot(machine.sysroot())
-        bursts_ns = timing.rounds([calls[index] for index in range(count)], self._request["fps"], self._status.set)
+        in_order, burst_calls = [calls[index] for index in range(count)], self._request.get("burst_calls", 1)
+        bursts_ns = timing.rounds(in_order, self._request["fps"], self._status.set, self._setup.threads, burst_calls)
         after = board.snapshot(machine.sysroot())
         return {"bursts_ns": bursts_ns, "state": after, "warnings": board.disturbances(before, after)}
 
