@@ -1,25 +1,30 @@
-"""Gets each candidate's files: from the run's folder where they are finished, else by training and exporting."""
+"""Where each candidate's training and files are kept, by everything that they depend on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from effbench import choosing, keys
 from effbench.data.dataset import Dataset
 from effbench.data.source import Shape
-from effbench.errors import InputError
 from effbench.folder import RunFolder, Slot
-from effbench.progress import Progress
-from effbench.records import Failure, FileRecord, TrainingRecord
-from effbench.suites import REFERENCE, Candidate
-from effbench_devices.files import HashedFile
+from effbench.records import FileRecord, TrainingRecord
+from effbench.starting import Start
+from effbench.suites import Candidate
 from effbench_devices.station import Condition, Station
 from effbench_methods import registry
-from effbench_methods.errors import VariantError
 from effbench_methods.plain import FileFormat
 
 _HERE = Path(__file__).parent
+
+
+class CandidateFile(NamedTuple):
+    candidate: Candidate
+    choice: str
+    form: FileFormat
+    slot: Slot[FileRecord]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,105 +32,77 @@ class Task:
     """What all the candidates of a run start from, and where their files go."""
 
     folder: RunFolder
-    dataset: Dataset | None
-    shape: Shape
-    model: str
-    weights: HashedFile | None
-    mean: tuple[float, ...] | None  # None: that of the training images.
-    std: tuple[float, ...] | None
+    start: Start
     formats: Sequence[FileFormat]
     stations: Sequence[Station] = ()  # With `conditions`: what a search is for.
     conditions: Sequence[Condition] = ()
 
-    def training_slot(self, candidate: Candidate) -> Slot[TrainingRecord]:
-        """A search for other devices gives other choices, from the same checkpoint."""
-        inputs = {"training": self.training_key(candidate), "choosing": choosing.inputs(self, candidate)}
-        return self.folder.slot(TrainingRecord, **inputs)
+    @property
+    def dataset(self) -> Dataset | None:
+        return self.start.dataset
+
+    @property
+    def shape(self) -> Shape:
+        return self.start.shape
+
+    @property
+    def has_images(self) -> bool:
+        return self.dataset is not None and self.dataset.has_training_images
 
     def training_key(self, candidate: Candidate) -> str:
-        code = (
-            *registry.SHARED_CODE,
-            registry.method_code(candidate.method),
-            _HERE / "workshop.py",
-            _HERE / "materials.py",
-        )
+        code = (*registry.SHARED_CODE, registry.method_code(candidate.method), _HERE / "fitting.py")
         inputs = {
-            "data": self.dataset and self.dataset.fingerprint,
-            "shape": self.shape,
-            "model": self.model,
-            "weights": self.weights and self.weights.sha256,
-            "mean": self.mean,
-            "std": self.std,
+            "start": self.start.key,
             "method": candidate.method,
             "options": candidate.options,
             "recipe": candidate.recipe,
             "after": candidate.after and [self.training_key(candidate.after), candidate.choice],
+            "teacher": candidate.teacher and self.training_key(candidate.teacher),
             "code": keys.code_digest(*code),
             "torch": version("torch"),
         }
         return keys.digest(inputs)
 
-    def file_slots(
-        self, candidate: Candidate, training: TrainingRecord, choice: str
-    ) -> dict[FileFormat, Slot[FileRecord]]:
+    def checkpoint(self, candidate: Candidate) -> Path:
+        return self.folder.path / "checkpoints" / f"{self.training_key(candidate)}.pt"
+
+    def search_inputs(self, candidate: Candidate) -> object:
+        """None unless its variants are found by a search on the devices."""
+        return choosing.inputs(self, candidate) if candidate.choices is None else None
+
+    def training_slot(self, candidate: Candidate) -> Slot[TrainingRecord]:
+        """A search for other devices gives other choices, from the same checkpoint."""
+        choices = candidate.choices or self.search_inputs(candidate)
+        return self.folder.slot(TrainingRecord, training=self.training_key(candidate), choices=choices)
+
+    def formats_for(self, candidate: Candidate, precision: str | None) -> list[FileFormat]:
+        """`precision` is the method's own, if it has one."""
+        if precision:
+            return [FileFormat(precision=precision)]
+        wanted = [f for f in self.formats if candidate.precisions is None or f.precision in candidate.precisions]
+        return [form for form in wanted if self.has_images or not form.int8_scheme]  # Those are calibrated on images.
+
+    def files(self, candidate: Candidate) -> list[CandidateFile] | None:
+        """Finished or not. None until the training is."""
+        if (training := self.training_slot(candidate).read()) is None:
+            return None
         inputs = {
-            "training": self.training_slot(candidate).name,
+            "training": self.training_key(candidate),
             "weights": training.weights,
             "name": candidate.name,
-            "choice": choice,
-            "code": keys.code_digest(registry.EXPORT_CODE, _HERE / "graph.py"),
+            "code": keys.code_digest(registry.EXPORT_CODE, _HERE / "graph.py", _HERE / "exporting.py"),
         }
-        wanted = [f for f in self.formats if candidate.precisions is None or f.precision in candidate.precisions]
-        if training.precision:
-            wanted = [FileFormat(precision=training.precision)]
-        elif not (self.dataset and self.dataset.has_training_images):
-            wanted = [form for form in wanted if not form.int8_scheme]  # There is nothing to calibrate it on.
-        return {form: self.folder.slot(FileRecord, format=form, **inputs) for form in wanted}
+        return [
+            CandidateFile(candidate, choice, form, self.folder.slot(FileRecord, choice=choice, format=form, **inputs))
+            for choice in training.choices
+            for form in self.formats_for(candidate, training.precision)
+        ]
 
-    def is_finished(self, slot: Slot[FileRecord]) -> bool:
-        record = slot.read()
+    def is_finished(self, file: CandidateFile) -> bool:
+        record = file.slot.read()
         return record is not None and self.folder.holds(record)
 
-    def has_all_files(self, candidate: Candidate) -> bool:
-        training = self.training_slot(candidate).read()
-        return training is not None and all(
-            self.is_finished(slot)
-            for choice in training.choices
-            for slot in self.file_slots(candidate, training, choice).values()
-        )
-
-
-@dataclass(slots=True)
-class Made:
-    files: list[tuple[FileFormat, Slot[FileRecord]]] = field(default_factory=list)  # The reference's come first.
-    trainings: dict[str, str] = field(default_factory=dict)
-    failures: list[Failure] = field(default_factory=list)
-
-
-def make_files(task: Task, candidates: Sequence[Candidate], progress: Progress) -> Made:
-    made = Made()
-    unfinished = [candidate for candidate in candidates if not task.has_all_files(candidate)]
-    if len(unfinished) < len(candidates):
-        progress.say(f"Reusing the files of {', '.join(c.name for c in candidates if c not in unfinished)}.")
-    if unfinished:
-        from effbench.workshop import Workshop  # Imports torch, which a repeated run never needs.
-
-        workshop = Workshop(task, unfinished, progress)
-        # A suite may lose its baselines for want of training images, but not its reference or all else.
-        if not (workshop.can_make(candidates[0]) and any(map(workshop.can_make, candidates[1:] or candidates))):
-            raise InputError("This suite needs training images. Give --data that has a train split.")
-        for candidate in unfinished:
-            failures = workshop.make(candidate)
-            for failure in failures:
-                if failure.variant == REFERENCE:
-                    raise VariantError(f"The reference could not be made. {failure.reason}")
-            made.failures += failures
-    for candidate in candidates:
-        training_slot = task.training_slot(candidate)
-        if training := training_slot.read():
-            made.trainings[candidate.name] = training_slot.name
-            slots = (
-                item for choice in training.choices for item in task.file_slots(candidate, training, choice).items()
-            )
-            made.files += [(form, slot) for form, slot in slots if task.is_finished(slot)]
-    return made
+    def finished_files(self, candidate: Candidate) -> list[CandidateFile] | None:
+        """None unless all of them are."""
+        files = self.files(candidate)
+        return files if files is not None and all(map(self.is_finished, files)) else None

@@ -1,8 +1,9 @@
 """A run's folder: its records, its manifest, and the lock that keeps a second run out."""
 
+import hashlib
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -13,7 +14,7 @@ import msgspec
 from effbench import atomic, keys
 from effbench.errors import InputError
 from effbench.records import FORMAT_VERSION, FileRecord, Manifest
-from effbench_devices.files import HashedFile
+from effbench_devices.files import HashedFile, sha256_of
 
 T = TypeVar("T")
 
@@ -68,7 +69,31 @@ class RunFolder:
         except filelock.Timeout:
             raise InputError(f"Another run is using {self.path}. Wait for it, or choose another --out.") from None
         with held:
+            for place in (".", "records", "models", "checkpoints", "plots"):  # What a killed run was writing.
+                for partial in (self.path / place).glob(f".*.{'[0-9a-f]' * 8}.partial"):
+                    partial.unlink(missing_ok=True)
             yield
+
+    def publish(self, contents: Mapping[str, bytes]) -> None:
+        """Write reports, or remove those that are empty. A file that effbench did not leave like that is set aside."""
+        marker = self.path / _MARKER
+        ours: dict[str, list[str]] = {}
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            ours = msgspec.json.decode(marker.read_bytes(), type=dict[str, list[str]])
+        for name, content in contents.items():
+            path, present = self.path / name, []
+            if path.is_file():
+                present = [sha256_of(path)]
+                if present[0] not in ours.get(name, ()) and path.read_bytes() != content:
+                    kept = path.replace(path.with_stem(f"{path.stem}.kept-{present.pop()[:8]}"))
+                    logging.getLogger("effbench").warning("%s may be yours, so it is kept as %s.", path, kept.name)
+            ours[name] = [hashlib.sha256(content).hexdigest(), *present]  # Either may be there after a crash.
+        atomic.write(marker, msgspec.json.encode(ours))
+        for name, content in contents.items():
+            if content:
+                atomic.write(self.path / name, content)
+            else:
+                (self.path / name).unlink(missing_ok=True)
 
     def slot(self, kind: type[T], **inputs: object) -> "Slot[T]":
         """The place of the record that these inputs produce."""
@@ -97,7 +122,7 @@ class RunFolder:
         return _read(self.path / _MANIFEST, Manifest)
 
     def finish(self, manifest: Manifest, settings: Mapping[str, object]) -> None:
-        atomic.write(self.path / "settings.json", msgspec.json.format(msgspec.json.encode(settings)) + b"\n")
+        self.publish({"settings.json": msgspec.json.format(msgspec.json.encode(settings)) + b"\n"})
         _write(self.path / _MANIFEST, manifest)
 
 

@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TrainingRecord:
-    choices: list[str]  # Empty if it was left out for want of training images.
+    choices: list[str]
     weights: str = ""  # Their digest. Trained again on other hardware, they differ, and so must all of its files.
     precision: str | None = None  # Where the method fixes it.
     hardware: str
@@ -24,6 +24,26 @@ class TrainingRecord:
     @property
     def time_s(self) -> float:
         return sum(epoch["time_s"] for epoch in self.history)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LeftOutRecord:
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StageRecord:
+    chosen: list[tuple[str, str]]  # A parent variant, and the stage's candidate that is applied to it.
+    notes: list[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AllowanceRecord:
+    """What a time budget gave to one training."""
+
+    epochs: int | None  # None: there was no room for it.
+    max_images: int | None
+    spent_s: float  # By the run until then.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

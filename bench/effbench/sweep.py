@@ -70,10 +70,7 @@ class Sweep:
         extras: Extras = lambda *_: {},
     ) -> None:
         """Add a sheet for each condition. The first subject is the reference."""
-        accuracies: dict[Subject, str] = {}
-        with self._surviving(station, "accuracy", DeviceError):
-            station.refresh()
-            self._score(station, subjects, accuracies)
+        accuracies = self.score(station, subjects)
         for condition in conditions:
             timings = {subject: self._timing_slot(station, condition, subject, subjects[0]) for subject in subjects}
             with self._surviving(station, subjects[0].variant, DeviceError):
@@ -102,6 +99,18 @@ class Sweep:
             self.sheets.append(
                 Sheet(setting=setting, entries=entries, idle=energies.get(None), classes=self._classes())
             )
+
+    def score(self, station: Station, subjects: Sequence[Subject]) -> dict[Subject, str]:
+        """The names of their accuracy records."""
+        accuracies: dict[Subject, str] = {}
+        with self._surviving(station, "accuracy", DeviceError):
+            station.refresh()
+            self._score(station, subjects, accuracies)
+        return accuracies
+
+    def clear(self) -> None:
+        """Start the sheets afresh. What this run has measured is not measured again."""
+        self.sheets, self.failures = [], []
 
     def require_results(self) -> None:
         if not self.sheets:
@@ -142,7 +151,8 @@ class Sweep:
         reference = next(iter(slots))
         wanted = [subject for subject, slot in slots.items() if self.is_wanted(slot)]
         if not wanted:
-            self._progress.say(f"Reusing the timings on {station.device.name}; --remeasure takes new ones.")
+            if not self._taken:
+                self._progress.say(f"Reusing the timings on {station.device.name}; --remeasure takes new ones.")
             return
         subjects = list(dict.fromkeys([reference, *wanted]))
         with self._progress.stage(f"Timing {len(subjects)} file(s) on {station.device.name}") as advance:

@@ -197,7 +197,7 @@ def test_a_candidate_can_start_from_anothers_variant(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--suite", "deep"], "Unknown suite 'deep'. Choose from: adaptive-depth, dense"),
+        (["--suite", "deep"], "Unknown suite 'deep'. Choose from: adaptive-depth, all, dense"),
         (["--suite", "gone.toml"], "Cannot read gone.toml"),
         (["--model", "resnet21"], "Choose from: small-resnet, resnet20, resnet32, resnet44, resnet56"),
         (["--device", "tpu"], "Choose from: cpu, cuda, jetson, arm, raspberry-pi"),

@@ -11,7 +11,6 @@ import effbench
 from effbench.cli import check, devices, options, pick, search
 from effbench.cli.options import keywords_of
 from effbench.cli.outcome import conclude, explained
-from effbench_methods import backbones
 
 app = typer.Typer(
     help="Find which version of an image classifier to ship on a device.",
@@ -30,17 +29,31 @@ app.add_typer(devices.app, name="devices")
 @app.command()
 def run(
     suite: Annotated[
-        str, typer.Option(metavar="NAME", help="adaptive-depth, pruning, quantization, dense or a TOML file.")
+        str,
+        typer.Option(metavar="NAME", help="all, adaptive-depth, once-for-all, pruning, quantization or a TOML file."),
     ],
     data: options.Data = None,
-    model: Annotated[str, typer.Option(metavar="NAME", help=", ".join(backbones.NAMES))] = backbones.DEFAULT,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A built-in, timm or torchvision name, or package.module:factory."),
+    ] = None,
     weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from this checkpoint.")] = None,
     mean: options.Mean = None,
     std: options.Std = None,
     resolution: options.Resolution = None,
-    effort: Annotated[str, typer.Option(metavar="NAME", help="smoke, quick, standard or paper.")] = "quick",
+    effort: Annotated[
+        str | None, typer.Option(metavar="NAME", help="smoke, quick (the default), standard or paper.")
+    ] = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="In place of the effort's.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Of the first weights and the shuffling.")] = None,
+    time_budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Fit the epochs to this, such as 30m.")
+    ] = None,
+    repeats: Annotated[int | None, typer.Option(metavar="N", help="Train from this many random starts.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan, with its time and disk, and stop.")
+    ] = False,
     out: options.Out = None,
     device: options.Device = None,
     host: options.Host = None,
@@ -50,14 +63,17 @@ def run(
     batch: options.Batch = None,
     threads: options.Threads = None,
     fps: options.Fps = None,
-    min_calls: options.MinCalls = 0,
+    min_calls: options.MinCalls = None,
     remeasure: options.Remeasure = False,
 ) -> None:
     """Train, export, measure and report. Resumes when run again."""
     keywords = keywords_of(locals())
     with explained():
         results = effbench.run(**keywords)
-    conclude(results)
+    if dry_run:
+        typer.echo(results)
+    else:
+        conclude(results)
 
 
 @app.command()

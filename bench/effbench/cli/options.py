@@ -29,7 +29,7 @@ Meter = Annotated[str | None, _text("auto, none, rapl, nvml, jetson, pmic, hwmon
 Batch = Annotated[list[str] | None, _text("Images in a call; a list makes a sweep. [default: 1]", "N,...")]
 Threads = Annotated[list[str] | None, _text("Threads of the runtime; a list makes a sweep. [default: 1]", "N,...")]
 Fps = Annotated[list[str] | None, _text("Pace the calls as a camera would.", "RATE,...")]
-MinCalls = Annotated[int, _text("Time each file at least this often; p99 needs 300.", "N")]
+MinCalls = Annotated[int | None, _text("Time each file at least this often; p99 needs 300.", "N")]
 Remeasure = Annotated[bool, typer.Option("--remeasure", help="Time and meter again, in place of reusing records.")]
 Data = Annotated[str | None, _text("A folder of images, a CSV, parquet or .npz files, or a known set.", "NAME|PATH")]
 Mean = Annotated[str | None, _text("Subtracted from each channel, after scaling.", "R,G,B")]

@@ -1,17 +1,19 @@
 """Suites: which candidates a run makes, and at what effort."""
 
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from effbench.errors import InputError
+from effbench.records import Published
+from effbench.suites import files, grid
+from effbench.suites.files import Listed, ListedStage, Settings, Step, Table
 from effbench_devices.device import Precision
-from effbench_devices.toml_files import convert, read_toml
+from effbench_devices.toml_files import convert
 from effbench_methods import registry
 from effbench_methods.plain import Recipe
-
-Table = dict[str, Any]
 
 REFERENCE = "dense"
 EFFORTS: dict[str, Table] = {
@@ -20,35 +22,8 @@ EFFORTS: dict[str, Table] = {
     "standard": {"epochs": 50},
     "paper": {"epochs": 150},
 }
-_FOLDER = Path(__file__).parent
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Listed:
-    name: str
-    method: str
-    after: str | None = None
-    choice: str = ""
-    precisions: tuple[Precision, ...] | None = None
-    options: Table = field(default_factory=dict)
-    training: Table = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Effort:
-    training: Table = field(default_factory=dict)
-    options: dict[str, Table] = field(default_factory=dict)  # By method or by candidate.
-    candidates: tuple[_Listed, ...] | None = None  # In place of the suite's.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _SuiteFile:
-    description: str = ""
-    training: Table = field(default_factory=dict)
-    options: dict[str, Table] = field(default_factory=dict)  # By method.
-    candidates: tuple[_Listed, ...] = ()
-    efforts: dict[str, _Effort] = field(default_factory=dict)
+_MAX_NAME_CHARACTERS = 150  # With a choice, a precision and a digest, it must still name a file.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,61 +36,167 @@ class Candidate:
     recipe: Recipe
     after: "Candidate | None" = None  # Starts from that one's variant, in place of --model and --weights.
     choice: str = ""  # Which of its variants.
+    teacher: "Candidate | None" = None
     precisions: tuple[Precision, ...] | None = None  # None: all that suit the device.
+    optional: bool = False  # Left out, not refused, where its method cannot apply.
+    choices: tuple[str, ...] | None = None  # Of its own variants. None leaves them to the method.
 
     @property
     def chain(self) -> str:
-        """Its method, behind those that it builds on."""
-        return f"{self.after.chain}+{self.method}" if self.after and self.after.method != "dense" else self.method
+        """Its technique, behind those that it builds on. Polishing is no technique."""
+        if self.after is None:
+            return self.method
+        if self.method == "polish":
+            return self.after.chain
+        return self.method if self.after.chain == "dense" else f"{self.after.chain}+{self.method}"
 
-    def for_devices(self, facts: Table) -> "Candidate":
-        """An option whose value is "device" takes the fact of the same name."""
-        options = self.options | {name: facts[name] for name in facts if self.options.get(name) == "device"}
-        return replace(self, options=options, after=self.after and self.after.for_devices(facts))
+    @property
+    def needs(self) -> list["Candidate"]:
+        """The trainings that must be finished before its own."""
+        return [other for other in (self.after, self.teacher) if other]
+
+    def variant(self, choice: str) -> str:
+        return "-".join(filter(None, [self.name, choice]))
+
+    def trained(self, **settings: int | None) -> "Candidate":
+        return replace(self, recipe=replace(self.recipe, **settings))  # type: ignore[arg-type]
+
+    def reseeded(self, offset: int) -> "Candidate":
+        """From another random start, as are those that it builds on."""
+        return replace(
+            self.trained(seed=(self.recipe.seed + offset) % 2**31),
+            after=self.after and self.after.reseeded(offset),
+            teacher=self.teacher and self.teacher.reseeded(offset),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stage:
+    """Candidates whose parents are chosen from what has been measured so far."""
+
+    parents: str
+    steps: list[Candidate]  # Without a parent yet.
+    keep: int  # The most candidates that are trained.
+    screen: bool  # Each is timed untrained first, and trained only if it can reach the front.
+    share: float  # Of a time budget, where the suite's listed candidates have 1.
 
 
 @dataclass(frozen=True, slots=True)
 class Suite:
     name: str
     candidates: list[Candidate]  # The reference comes first.
+    stages: list[Stage]
+    published: list[Published]
 
 
-def names() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+def run_options(suite: str | Path) -> Table:
+    """The options of `bench run` that the suite sets."""
+    path = files.locate(suite)
+    return files.run_options(files.read(path), path)
 
 
-def resolve(suite: str | Path, effort: str, overrides: Table) -> Suite:
-    """Later settings win: the effort's defaults, the suite, its effort, a candidate, then `overrides`."""
-    path = _FOLDER / f"{suite}.toml" if suite in names() else Path(suite)
-    if path.suffix.lower() != ".toml":
-        raise InputError(f"Unknown suite {str(suite)!r}. Choose from: {', '.join(names())}, or a TOML file.")
-    file = read_toml(path, _SuiteFile, InputError)
+def resolve(
+    suite: str | Path, effort: str, overrides: Table, *, usual: Table | None = None, facts: Table | None = None
+) -> Suite:
+    """Later settings win: `usual`, the effort's defaults, the suite, its effort, a candidate, then `overrides`.
+
+    An option whose value is "device" takes the one of the same name in `facts`.
+    """
+    path = files.locate(suite)
+    file = files.read(path)
     for name in (effort, *file.efforts):
         if name not in EFFORTS:
             raise InputError(f"Unknown effort {name!r}. Choose from: {', '.join(EFFORTS)}.")
-    chosen = file.efforts.get(effort, _Effort())
-    candidates: dict[str, Candidate] = {}
-    for listed in (_Listed(name=REFERENCE, method="dense"), *(chosen.candidates or file.candidates)):
-        if not _NAME.fullmatch(listed.name) or listed.name in candidates:
+    chosen = file.efforts.get(effort, Settings())
+    resolver = _Resolver(path, (file, chosen), (usual or {}) | EFFORTS[effort], overrides, facts or {})
+    reference = Listed(name=REFERENCE, method="dense", training=file.reference | chosen.reference)
+    listing = (reference, *((file.candidates or ()) if chosen.candidates is None else chosen.candidates))
+    stages = (file.stages or ()) if chosen.stages is None else chosen.stages
+    steps = [*listing, *(step for stage in stages for step in stage.candidates)]
+    known = {name for step in steps for name in (step.name, step.method)}
+    for name in sorted(chosen.options.keys() - known) + sorted(file.options.keys() - known):
+        raise InputError(f"{path} has options for {name!r}, which none of its candidates is or uses.")
+    for step in steps:
+        if not _NAME.fullmatch(step.name) or sum(step.name == other.name for other in steps) > 1:
             raise InputError(
-                f"In {path}, {listed.name!r} cannot name a candidate. Give each its own name, other than {REFERENCE}, "
+                f"In {path}, {step.name!r} cannot name a candidate. Give each its own name, other than {REFERENCE}, "
                 "of ASCII letters, digits, '.', '_' and '-'."
             )
-        if listed.after is not None and listed.after not in candidates:
-            raise InputError(f"In {path}, {listed.name} must come after one of: {', '.join(candidates)}.")
-        registry.method_code(listed.method)
-        training = EFFORTS[effort] | file.training | chosen.training | listed.training | overrides
-        shared = file.options.get(listed.method, {}) | chosen.options.get(listed.method, {})
-        candidates[listed.name] = Candidate(
-            name=listed.name,
-            method=listed.method,
-            options=shared | listed.options | chosen.options.get(listed.name, {}),
-            recipe=convert(training, Recipe, InputError, f"the training settings of {path.name}"),
-            after=candidates.get(listed.after or ""),
-            choice=listed.choice,
-            precisions=listed.precisions,
-        )
-    methods = {candidate.method for candidate in candidates.values()}
-    for name in (chosen.options.keys() - candidates.keys() - methods) | (file.options.keys() - methods):
-        raise InputError(f"{path} has options for {name!r}, which none of its candidates is or uses.")
-    return Suite(path.stem, list(candidates.values()))
+    return Suite(path.stem, resolver.candidates(listing), list(map(resolver.stage, stages)), list(file.published))
+
+
+@dataclass(frozen=True, slots=True)
+class _Resolver:
+    path: Path
+    layers: tuple[Settings, Settings]  # The file's, and its effort's.
+    defaults: Table
+    overrides: Table
+    facts: Table
+
+    def candidates(self, listing: tuple[Listed, ...]) -> list[Candidate]:
+        families: dict[str | None, list[tuple[Table, Candidate | None]]] = {None: [({}, None)]}
+        found: list[Candidate] = []
+        for listed in listing:
+            if listed.after not in families:
+                names = ", ".join(filter(None, families))
+                raise InputError(f"In {self.path}, {listed.name} must come after one of: {names}.")
+            family = families[listed.name] = []
+            for own, bare in self._expanded(listed):
+                for inherited, parent in families[listed.after]:
+                    # Where the whole suite has a grid, a chain keeps to one point of it.
+                    if any(own[key] != inherited[key] for key in own.keys() & inherited.keys() if self._is_shared(key)):
+                        continue
+                    point = {
+                        key if key not in own or self._is_shared(key) else f"{listed.after}.{key}": value
+                        for key, value in inherited.items()
+                    } | own
+                    candidate = replace(
+                        bare,
+                        name=listed.name + grid.label(point) if found else REFERENCE,
+                        after=parent,
+                        choice=listed.choice,
+                        teacher=found[0] if found and bare.recipe.teacher_share else None,
+                        optional=listed.optional,
+                    )
+                    family.append((point, candidate))
+                    found.append(candidate)
+                    if len(found) > grid.MAX_CANDIDATES or len(candidate.name) > _MAX_NAME_CHARACTERS:
+                        raise InputError(f"{self.path} makes too large a grid. Give it fewer and shorter lists.")
+        return found
+
+    def stage(self, stage: ListedStage) -> Stage:
+        if not (stage.keep >= 1 and 0 < stage.share < 1e6):
+            raise InputError(f"In {self.path}, a stage's keep must be 1 or more, and its share above 0.")
+        steps = [
+            replace(bare, name=step.name + grid.label(point), optional=True)
+            for step in stage.candidates
+            for point, bare in self._expanded(step)
+        ]
+        return Stage(parents=stage.parents, steps=steps, keep=stage.keep, screen=stage.screen, share=stage.share)
+
+    def _is_shared(self, key: str) -> bool:
+        return any(isinstance(layer.training.get(key), list) for layer in self.layers)
+
+    def _expanded(self, step: Step) -> Iterator[tuple[Table, Candidate]]:
+        """Each point of the step's grid, and its candidate."""
+        registry.method_code(step.method)
+        file, effort = self.layers
+        training = self.defaults | file.training | effort.training | step.training | self.overrides
+        options = file.options.get(step.method, {}) | effort.options.get(step.method, {}) | step.options
+        if step.name != step.method:
+            options |= file.options.get(step.name, {}) | effort.options.get(step.name, {})
+        options |= {name: fact for name, fact in self.facts.items() if options.get(name) == "device"}
+        training_axes = grid.axes(training, lambda: Recipe)
+        option_axes = grid.axes(options, partial(registry.method_class, step.method))
+        for point in grid.points(training_axes | option_axes):
+            settings = training | {key: point[key] for key in training_axes}
+            yield (
+                point,
+                Candidate(
+                    name=step.name,
+                    method=step.method,
+                    options=options | {key: point[key] for key in option_axes},
+                    recipe=convert(settings, Recipe, InputError, f"the training settings of {self.path.name}"),
+                    precisions=step.precisions,
+                ),
+            )

@@ -19,6 +19,7 @@ from effbench_methods.training.batches import Batches, Epochs
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.objective import Objective
 from effbench_methods.training.step import Passes, passes_for
+from effbench_methods.training.team import Team, TeamPasses
 
 _WARM_UP_SHARE = 0.2
 
@@ -33,6 +34,7 @@ class Trainer:
     checkpoint: Path
     fine_tuning: bool = False  # The network starts from trained weights.
     teacher: nn.Module | None = None  # A trained network, whose outputs are learned beside the labels.
+    team: Team | None = None  # The ranks that share the training.
     on_step: Callable[[int, int], None] = lambda done, total: None
     history: checkpoints.History = field(default_factory=list)
 
@@ -44,23 +46,28 @@ class Trainer:
         """
         network, first_epoch = objective.network, len(self.history)
         checkpoint = self.checkpoint.with_suffix(f".{first_epoch}.pt") if first_epoch else self.checkpoint
+        batches, team = self.batches if batches is None else batches, self.team
+        is_first_rank = team is None or team.rank == 0
         with self.hardware.holding(network):
             optimisers = objective.optimisers()
             for optimiser in optimisers:
                 for group in optimiser.param_groups:
                     group["peak_lr"] = group["lr"] * (self.recipe.fine_tune_share if self.fine_tuning else 1)
-            self.history = checkpoints.restore(checkpoint, network, optimisers) or self.history
-            passes = passes_for(objective, self.hardware, self._placed_teacher())
+            state = checkpoints.read(checkpoint) if is_first_rank else None
+            if state := team.shared(state) if team else state:
+                self.history = checkpoints.restore(state, network, optimisers)
+            passes = (TeamPasses if team else passes_for)(objective, self.hardware, self._placed_teacher())
             for epoch in range(len(self.history), self.recipe.epochs if until_epoch is None else until_epoch):
                 started_s = time.perf_counter()
                 with seeded(self.recipe.seed, epoch + 1):
                     loss = self._run_epoch(
-                        epoch, self.batches if batches is None else batches, objective, passes, optimisers
+                        epoch, team.part_of(batches) if team else batches, objective, passes, optimisers
                     )
                 if not math.isfinite(loss):
                     raise VariantError(f"Training diverged in epoch {epoch + 1}. Lower the learning rate.")
                 self.history.append({"loss": loss, "time_s": time.perf_counter() - started_s, **objective.end_epoch()})
-                checkpoints.save(checkpoint, network, optimisers, self.history)
+                if is_first_rank:
+                    checkpoints.save(checkpoint, network, optimisers, self.history)
             network.zero_grad()
 
     def _placed_teacher(self) -> nn.Module | None:
@@ -83,6 +90,8 @@ class Trainer:
                     group["lr"] = group["peak_lr"] * rate_factor(self.recipe, (step + 0.5) / total_steps)
                 optimiser.step()
             self.on_step(step + 1, total_steps)
+        if self.team:
+            self.team.end_epoch(objective.network, loss_sum)
         return loss_sum.item() / len(batches)
 
 

@@ -1,6 +1,6 @@
 """What a method hands to the training loop: a step's losses, and hooks around the step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -27,7 +27,7 @@ class Objective:
     """
 
     static = True
-    teacher_logits: Tensor | None = None  # Of the current batch, where the training has a teacher.
+    teacher_logits: Callable[[], Tensor] | None = None  # For the current batch, where the training has a teacher.
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         self.network = network
@@ -45,7 +45,7 @@ class Objective:
         """With a teacher, its softened outputs take `teacher_share` of the loss, and the place of label smoothing."""
         if self.teacher_logits is None:
             return functional.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
-        taught = divergence(self.teacher_logits, logits, _TEACHER_TEMPERATURE)
+        taught = divergence(self.teacher_logits(), logits, _TEACHER_TEMPERATURE)
         return functional.cross_entropy(logits, labels).lerp(taught, self.recipe.teacher_share)
 
     def before_step(self, step: int, total_steps: int) -> None:

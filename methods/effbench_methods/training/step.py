@@ -1,5 +1,8 @@
 """One step's forward and backward passes, run directly or replayed as a CUDA graph."""
 
+from collections.abc import Iterator
+from functools import cache, partial
+
 import torch
 from torch import Tensor, nn
 
@@ -19,17 +22,19 @@ class Passes:
         """Replace the network's gradients with this batch's, and return the summed loss."""
         self._objective.network.zero_grad()
         if self._teacher is not None:
-            with self._hardware.autocast(), torch.no_grad():
-                self._objective.teacher_logits = self._teacher(images)
+            self._objective.teacher_logits = cache(partial(torch.no_grad()(self._teacher.__call__), images))
         total = images.new_zeros(())
         terms = self._objective.losses(images, labels)
         while True:
             with self._hardware.autocast():
-                loss = next(terms, None)
+                loss = self.next_term(terms)
             if loss is None:
                 return total
             loss.backward()
             total += loss.detach()
+
+    def next_term(self, terms: Iterator[Tensor]) -> Tensor | None:
+        return next(terms, None)
 
 
 class GraphedPasses(Passes):

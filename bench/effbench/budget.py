@@ -1,0 +1,61 @@
+"""Keeps a run to `--time-budget`, by setting each training's length from the time that is really left."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from effbench.planning import Work
+from effbench.records import AllowanceRecord
+from effbench_methods.plain import Recipe
+
+_REPORT_S = 3
+_WHOLE_EPOCHS_FROM = 8  # Below this, rounding would cost too much, so each epoch is shortened instead.
+_LEAST_STEPS = 20
+
+
+@dataclass(slots=True)
+class Budget:
+    total_s: float
+    started_s: float = field(default_factory=time.monotonic)
+    _forecast_other_s: float = 0.0
+    _true_other_s: float = 0.0
+
+    @property
+    def spent_s(self) -> float:
+        return time.monotonic() - self.started_s
+
+    def resume_from(self, spent_s: float) -> None:
+        """What an interrupted run had spent counts too."""
+        self.started_s = min(self.started_s, time.monotonic() - spent_s)
+
+    def deadline_s(self, share: float) -> float:
+        """When a stage must end that gets this share of what is left."""
+        return self.spent_s + share * (self.total_s - _REPORT_S - self.spent_s)
+
+    def learn(self, work: Work, other_s: float) -> None:
+        """Correct later forecasts by what this candidate took, beside its training."""
+        self._forecast_other_s += work.other_s
+        self._true_other_s += other_s
+
+    def allow(
+        self, queue: Sequence[Work], deadline_s: float, recipe: Recipe, images: int, vital: bool
+    ) -> AllowanceRecord:
+        """For the first of the queue. If time is short, the last ones go without."""
+        work, images = queue[0], min(images, recipe.max_images or images)
+        least_epochs = min(recipe.epochs, _LEAST_STEPS * recipe.batch_size / images if images else 1)
+        scales = (self._scale(queue[:count], deadline_s) for count in range(len(queue), 0, -1))
+        needed = least_epochs / recipe.epochs if work.epochs else 1
+        scale = next((scale for scale in scales if scale >= needed), needed if vital else None)
+        if scale is None:
+            return AllowanceRecord(epochs=None, max_images=None, spent_s=self.spent_s)
+        epochs = recipe.epochs * (scale if work.epochs else 1)
+        if epochs >= _WHOLE_EPOCHS_FROM or not (images and work.epochs):
+            return AllowanceRecord(epochs=round(epochs), max_images=recipe.max_images, spent_s=self.spent_s)
+        shortened = max(2, round(images * epochs / math.ceil(epochs)))
+        return AllowanceRecord(epochs=math.ceil(epochs), max_images=shortened, spent_s=self.spent_s)
+
+    def _scale(self, queue: Sequence[Work], deadline_s: float) -> float:
+        correction = self._true_other_s / self._forecast_other_s if self._forecast_other_s else 1
+        left_s = deadline_s - self.spent_s - correction * sum(work.other_s for work in queue)
+        return left_s / max(sum(work.training_s for work in queue), 1e-3)

@@ -1,0 +1,151 @@
+"""Tries candidates on noise: whether their methods can apply, and how long they will take."""
+
+import statistics
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from effbench.candidates import Task
+from effbench.errors import InputError
+from effbench.fitting import Lesson, method_of
+from effbench.materials import Materials
+from effbench.planning import Work
+from effbench.suites import Candidate
+from effbench_methods.errors import MethodError, VariantError
+from effbench_methods.plain import Recipe
+from effbench_methods.training.batches import Batches
+
+_LEAST_STEPS, _MOST_STEPS, _ENOUGH_S = 3, 10, 0.3
+_CHECKPOINT_COPIES = 4  # Weights and momentum, with the last epoch's still in place.
+_LONG_RUN_S = 180
+_PASSES_IN_A_STEP = 3  # A backward pass costs two forward ones.
+_USUAL_IMAGES = 10_000  # For methods that make their own.
+_EXPORT_S, _EXPORT_S_PER_MB = 0.1, 0.05
+_EXPORT_IMAGES = 2000  # The forward passes with which a variant's statistics and ranges are found.
+_TIMING_S, _TIMED_CALLS, _METERING_S = 0.6, 60, 1.5
+
+
+class _EnoughError(Exception):
+    pass
+
+
+class Rehearsal:
+    def __init__(self, task: Task) -> None:
+        self._task, self._materials = task, Materials(task.start)
+        counts = getattr(task.dataset, "counts", {"train": 9000, "test": 3000}) if task.dataset else {}
+        self.training_images = counts.get("train", 0)
+        self._scored_images = sum(counts.values()) - self.training_images
+
+    def lesson(self, candidate: Candidate) -> Lesson:
+        """With the starting network in the place of any that is still to be trained."""
+        start = self._materials.network(candidate.recipe)
+        return Lesson(
+            method=method_of(candidate),
+            recipe=candidate.recipe,
+            source=replace(start, trained=True) if candidate.after else start,
+            teacher=candidate.teacher and start.network,
+            checkpoint=Path(),
+        )
+
+    def lacks_images(self, candidate: Candidate) -> bool:
+        trains_nothing = candidate.method == "dense" and (self._task.start.trained or candidate.after)
+        needs_images = not trains_nothing and getattr(method_of(candidate), "needs_images", True)
+        return bool(needs_images and not self._task.has_images) or any(map(self.lacks_images, candidate.needs))
+
+    def check_choice(self, candidate: Candidate) -> None:
+        if (after := candidate.after) and self._task.search_inputs(after) is None:
+            lesson = self.lesson(after)
+            if candidate.choice not in (offered := lesson.method.choices(lesson.build())):
+                raise InputError(f"{candidate.name}'s choice must be one of {after.name}'s: {offered}.")
+
+    def is_long(self, candidates: list[Candidate]) -> bool:
+        """A first guess, which spares a short run the rehearsal."""
+        images = self.training_images or _USUAL_IMAGES
+        seen = sum(c.recipe.epochs * min(images, c.recipe.max_images or images) for c in candidates)
+        return _PASSES_IN_A_STEP * seen * self._image_s > _LONG_RUN_S
+
+    def work(self, candidate: Candidate, lesson: Lesson, timed: bool) -> Work:
+        """Raises MethodError if the method cannot apply. Unless `timed`, only the files and the disk are forecast."""
+        try:
+            network = lesson.build()
+        except MethodError as error:
+            raise MethodError(f"{candidate.name} cannot be made. {error}") from error
+        variants = len(candidate.choices or lesson.method.choices(network))
+        files = variants * len(self._task.formats_for(candidate, getattr(lesson.method, "precision", None)))
+        size_bytes = sum(parameter.nbytes for parameter in network.parameters())
+        steps, training_s = self._training(lesson) if timed else (1, 0.0)
+        return Work(
+            name=candidate.name,
+            epochs=candidate.recipe.epochs if steps else 0,
+            files=files,
+            training_s=training_s,
+            other_s=self._other_s(variants, files, size_bytes) if timed else 0.0,
+            disk_bytes=(files + _CHECKPOINT_COPIES) * size_bytes,
+        )
+
+    def _training(self, lesson: Lesson) -> tuple[int, float]:
+        """Its steps and their time, from the first few."""
+        stamps_s: list[float] = []
+        steps = steps_left = 0
+
+        def on_step(done: int, total: int) -> None:
+            nonlocal steps, steps_left
+            stamps_s.append(time.perf_counter())
+            steps, steps_left = total, total - done
+            long_enough = len(stamps_s) >= _LEAST_STEPS and stamps_s[-1] - stamps_s[0] > _ENOUGH_S
+            if long_enough or len(stamps_s) == _MOST_STEPS:
+                raise _EnoughError
+
+        started_s = time.perf_counter()
+        with tempfile.TemporaryDirectory() as scratch, suppress(_EnoughError, VariantError):
+            replace(lesson, checkpoint=Path(scratch, "rehearsal.pt")).fit(self._noise, on_step=on_step)
+        step_s = statistics.median([after - before for before, after in pairwise(stamps_s)] or [0])
+        return steps, time.perf_counter() - started_s + steps_left * step_s
+
+    def _other_s(self, variants: int, files: int, size_bytes: int) -> float:
+        task, image_s = self._task, self._image_s
+        export_s = files * (_EXPORT_S + _EXPORT_S_PER_MB * size_bytes / 1e6)
+        export_s += variants * min(_EXPORT_IMAGES, self.training_images) * image_s
+        measuring_s = sum(
+            self._scored_images * image_s
+            + sum(
+                max(_TIMING_S, _TIMED_CALLS * condition.batch * image_s) + _METERING_S * bool(station.meter)
+                for condition in task.conditions
+            )
+            for station in task.stations
+        )
+        return export_s + files * measuring_s
+
+    @cached_property
+    def _image_s(self) -> float:
+        """A forward pass of the starting network on this machine's processor."""
+        shape = self._task.shape
+        count = max(2, min(64, 200_000 // (shape.height * shape.width)))
+        network = self._materials.network(Recipe(epochs=0)).network.eval()
+        images, times_s = self._materials.noise(count).contiguous(memory_format=torch.channels_last), []
+        for _ in range(3):
+            started_s = time.perf_counter()
+            with torch.no_grad():
+                network(images)
+            times_s.append(time.perf_counter() - started_s)
+        return min(times_s) / count
+
+    def _noise(self, recipe: Recipe, device: torch.device) -> Batches:
+        spec, real = self._materials.spec, min(self.training_images, recipe.max_images or self.training_images)
+        count = max(2, min(real, _MOST_STEPS * recipe.batch_size))
+        generator = np.random.default_rng(0)
+        image = generator.integers(256, size=(1, spec.height, spec.width, spec.channels), dtype=np.uint8)
+        labels = generator.integers(len(spec.classes), size=count)
+
+        class AsLongAsTheData(Batches):
+            def __len__(self) -> int:
+                return max(1, real // recipe.batch_size)
+
+        return AsLongAsTheData(image + labels.astype(np.uint8).reshape(-1, 1, 1, 1), labels, spec, recipe, device)

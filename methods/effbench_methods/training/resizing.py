@@ -1,0 +1,50 @@
+"""Training a network whose input is smaller or larger than the run's images."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from effbench_methods.training.batches import Batches
+
+
+def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
+    if images.shape[2:] == size:
+        return images
+    scaled: Tensor = functional.interpolate(images, size, mode="bilinear", antialias=True)
+    return scaled
+
+
+class ResizedBatches(Batches):
+    def __init__(self, batches: Batches, size: tuple[int, int]) -> None:
+        self._batches, self._size = batches, size
+        self.spec = replace(batches.spec, height=size[0], width=size[1])
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def epoch(self, index: int) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((self._resized(images), labels) for images, labels in self._batches.epoch(index))
+
+    def sample(self, count: int) -> Iterator[Tensor]:
+        return map(self._resized, self._batches.sample(count))
+
+    def pixels(self, count: int) -> Tensor:
+        return resized(self._batches.pixels(count), self._size)
+
+    def _resized(self, images: Tensor) -> Tensor:
+        return resized(images, self._size).contiguous(memory_format=torch.channels_last)
+
+
+class AtOwnSize(nn.Module):
+    """Gives a teacher its images at the size that it was trained for."""
+
+    def __init__(self, network: nn.Module, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.network, self._size = network, size
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.network(resized(images, self._size))
+        return logits
