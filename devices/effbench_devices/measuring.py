@@ -1,6 +1,7 @@
 """Times files against a reference: each alone first, then in groups, in fresh workers, until precise enough."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ MEASURING_CODE = (WORKER_CODE, Path(__file__))
 _BUDGET_S = 0.5  # For each file. Slow files take longer, since they too get the least number of workers.
 _MIN_WORKERS = 6
 _PRECISE_WITHIN = 0.005
+_DISTURBED_SHARE = 1 / 3  # Of the workers. The medians and the interval take care of fewer.
 _GROUP_FILES = 20
 _GROUP_MEMORY_MB = 1000
 
@@ -35,6 +37,12 @@ class Timing:
     @property
     def calls(self) -> int:
         return sum(len(burst) for worker in self.bursts_ns for burst in worker)
+
+    @property
+    def lasting_warnings(self) -> list[str]:
+        seen = Counter(warning for worker in self.warnings for warning in worker)
+        common = [warning for warning, count in seen.items() if count >= _DISTURBED_SHARE * len(self.warnings)]
+        return [*self.probe["warnings"], *common]
 
     @property
     def worker_speedups(self) -> list[float]:
@@ -135,4 +143,4 @@ def _enough(timings: list[Timing], elapsed_s: float, min_calls: int) -> bool:
     if elapsed_s * (1 + 1 / len(timings[0].bursts_ns)) > _BUDGET_S * len(timings):  # One more would overrun.
         return True
     estimates = [timing.speedup for timing in timings[1:]] or [statistics.typical_time(timings[0].reference_ns)]
-    return all(estimate.high / estimate.value - 1 <= _PRECISE_WITHIN for estimate in estimates)
+    return all(estimate.relative_error <= _PRECISE_WITHIN for estimate in estimates)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 Rounds = Sequence[Sequence[float]]  # For each worker, a file's median time in each round.
 
 _WIDEST_LOG = 30  # Two samples at a strict level would overflow.
-_CALLS_FOR_P99 = 300  # Fewer would leave under three calls beyond it.
+CALLS_FOR_P99 = 300  # Fewer would leave under three calls beyond it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,10 @@ class Estimate:
     value: float
     low: float
     high: float
+
+    @property
+    def relative_error(self) -> float:
+        return self.high / self.value - 1
 
     def scaled(self, factor: float) -> "Estimate":
         return Estimate(self.value * factor, self.low * factor, self.high * factor)
@@ -74,4 +78,4 @@ def worker_speedups(rounds: Rounds, reference: Rounds) -> list[float]:
 
 
 def p99(times: NDArray[np.float64]) -> float | None:
-    return float(np.percentile(times, 99)) if len(times) >= _CALLS_FOR_P99 else None
+    return float(np.percentile(times, 99)) if len(times) >= CALLS_FOR_P99 else None
