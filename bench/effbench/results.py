@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from effbench import front
+from effbench.errors import InputError
 from effbench.folder import RunFolder
 from effbench.point_cache import read_points
 from effbench.points import Point, mean_power_w
@@ -99,6 +100,14 @@ class Results:
 def load(folder: str | Path) -> Results:
     """The latest run in a folder."""
     return combine([RunFolder(Path(folder))], Path(folder))
+
+
+def run_folders(folders: str | Path | Sequence[str | Path]) -> list[RunFolder]:
+    """One or several, each once."""
+    paths = [Path(folders)] if isinstance(folders, str | Path) else [Path(folder) for folder in folders]
+    if not paths:
+        raise InputError("Name the folder of a run.")
+    return [RunFolder(path) for path in {path.resolve(): path for path in paths}.values()]
 
 
 def combine(folders: Sequence[RunFolder], destination: Path) -> Results:

@@ -17,15 +17,16 @@ ALLOWED_DROP_POINTS = 1.0
 
 def recommended(section: Section) -> Point:
     """The fastest variant that keeps the reference's accuracy. It is chosen on validation images alone."""
-    best, eligible = section.points[0], _eligible(section)
+    best, keeping, plain_int8 = section.points[0], eligible(section), section.plain_int8
     # A technique must earn its place: the plainer file stays unless it is clearly beaten.
-    for rivals in ([point for point in eligible if point is section.plain_int8], eligible):
+    for rivals in ([point for point in keeping if point is plain_int8], keeping):
         faster = [point for point in rivals if ratio(point.speedup, best.speedup).low > 1]
         best = max(faster, key=lambda point: point.speedup.value, default=best)
     return best
 
 
-def _eligible(section: Section) -> list[Point]:
+def eligible(section: Section) -> list[Point]:
+    """The variants that keep the reference's accuracy on the validation images."""
     reference_pct = section.points[0].val_top1_pct
     if reference_pct is None:
         return [] if section.setting.data else section.points
@@ -38,7 +39,7 @@ def verdict(section: Section) -> list[str]:
     if len(section.points) == 1:
         score = f", and scores {reference.top1_pct.value:.2f}%" if reference.top1_pct else ""
         return [f"{reference.variant} takes {reference.latency_ms.value:.3g} ms a call{score}."]
-    if not _eligible(section):
+    if not eligible(section):
         return [f"{reference.variant} could not be scored, so there is no accuracy to hold the others to."]
     limit = ""
     if reference.accuracy:
@@ -53,7 +54,7 @@ def verdict(section: Section) -> list[str]:
         if best.energy_mj and reference.energy_mj:
             sentences.append(f"It takes {times(ratio(best.energy_mj, reference.energy_mj))} the energy.")
     if plain_int8:
-        sentences.append(_int8_sentence(best, best is reference, plain_int8, plain_int8 in _eligible(section)))
+        sentences.append(_int8_sentence(best, best is reference, plain_int8, plain_int8 in eligible(section)))
     return sentences
 
 
@@ -84,14 +85,14 @@ def accuracy_sentences(section: Section, chosen: Point) -> list[str]:
     return sentences
 
 
-def _int8_sentence(best: Point, is_reference: bool, plain_int8: Point, eligible: bool) -> str:
+def _int8_sentence(best: Point, is_reference: bool, plain_int8: Point, is_eligible: bool) -> str:
     if plain_int8.speedup.low <= 1:
         return f"Plain int8 does not pay here: it is {times(plain_int8.speedup)} as fast as float32."
     gain = ratio(best.speedup, plain_int8.speedup)
     if best is not plain_int8 and gain.low > 1:
         return f"It is {times(gain)} as fast as plain int8."
-    if is_reference and not eligible:
+    if is_reference and not is_eligible:
         return f"Plain int8 is {times(plain_int8.speedup)} as fast, but did not keep that accuracy."
-    if eligible:
+    if is_eligible:
         return "No variant of that accuracy is clearly faster than plain int8 here."
     return "It is not clearly faster than plain int8, which did not keep that accuracy on the validation images."

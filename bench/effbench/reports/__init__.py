@@ -4,21 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from effbench import atomic
-from effbench.arguments import listed
 from effbench.errors import InputError
 from effbench.folder import RunFolder
 from effbench.reports import documents, plot, style
 from effbench.reports.documents import Picture
 from effbench.reports.techniques import all_charts
-from effbench.results import Results, combine
+from effbench.results import Results, combine, run_folders
 from effbench.table import csv_text, layer_rows, rows
 
 
 def report(folders: str | Path | Sequence[str | Path], *, out: str | Path | None = None) -> Results:
     """Draw the reports again: of one run in its own folder, or of several together in `results/combined`."""
-    sources = [RunFolder(path) for path in dict.fromkeys(Path(folder) for folder in listed(folders))]
-    if not sources:
-        raise InputError("Name the folder of a run.")
+    sources = run_folders(folders)
     for source in sources:
         source.manifest()
     destination = RunFolder(Path(out or (sources[0].path if len(sources) == 1 else Path("results", "combined"))))
