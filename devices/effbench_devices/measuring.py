@@ -18,6 +18,7 @@ MEASURING_CODE = (WORKER_CODE, Path(__file__))
 _BUDGET_S = 0.5  # For each file. Slow files take longer, since they too get the least number of workers.
 _MIN_WORKERS = 6
 _PRECISE_WITHIN = 0.005
+_DISTURBED_BEYOND = 1.4  # Times a file's best call, in a quarter of a worker's rounds.
 _DISTURBED_SHARE = 1 / 3  # Of the workers. The medians and the interval take care of fewer.
 _GROUP_FILES = 20
 _GROUP_MEMORY_MB = 1000
@@ -30,7 +31,7 @@ class Timing:
     probe: Message  # From running it alone.
     bursts_ns: list[list[list[int]]] = field(default_factory=list)  # Each call's time, by worker and round.
     reference_ns: list[list[float]] = field(default_factory=list)  # The reference's median in those rounds.
-    reference_best_ns: list[int] = field(default_factory=list)  # In each worker. Kept only with several threads.
+    reference_best_ns: list[int] = field(default_factory=list)  # Its best call in each worker. Older runs lack it.
     states: list[Message] = field(default_factory=list)  # Of the machine, after each worker.
     warnings: list[list[str]] = field(default_factory=list)  # For each worker.
 
@@ -46,16 +47,30 @@ class Timing:
 
     @property
     def worker_speedups(self) -> list[float]:
-        # With several threads, a neighbour decides call by call whether the others get to help. Pairs of rounds
-        # cannot cancel that, and each file's best call is free of it.
-        if self.reference_best_ns:
-            best_ns = statistics.best_times(self.bursts_ns)
-            return [theirs / ours for ours, theirs in zip(best_ns, self.reference_best_ns, strict=True)]
-        return statistics.worker_speedups(statistics.round_medians(self.bursts_ns), self.reference_ns)
+        return self._compared()[0]
 
     @property
     def speedup(self) -> statistics.Estimate:
-        return statistics.geometric_mean(self.worker_speedups, trimmed=bool(self.reference_best_ns))
+        speedups, any_disturbed = self._compared()
+        return statistics.geometric_mean(speedups, trimmed=any_disturbed)
+
+    def _compared(self) -> tuple[list[float], bool]:
+        """Each worker's speed-up, and whether any was disturbed.
+
+        Pairs of rounds cancel what slows both files alike. A neighbour that takes a core strikes call by call, and only
+        each file's best call is free of that.
+        """
+        rounds_ns = statistics.round_medians(self.bursts_ns)
+        speedups, any_disturbed = statistics.worker_speedups(rounds_ns, self.reference_ns), False
+        for worker, theirs_ns in enumerate(self.reference_best_ns):
+            ours_ns = min(map(min, self.bursts_ns[worker]))
+            if _is_disturbed(rounds_ns[worker], ours_ns) or _is_disturbed(self.reference_ns[worker], theirs_ns):
+                speedups[worker], any_disturbed = theirs_ns / ours_ns, True
+        return speedups, any_disturbed
+
+
+def _is_disturbed(rounds_ns: Sequence[float], best_ns: int) -> bool:
+    return 4 * sum(time_ns > _DISTURBED_BEYOND * best_ns for time_ns in rounds_ns) >= len(rounds_ns)
 
 
 # Given a group's timings so far, by index, says which need no more workers. Naming the reference, 0, ends the group.
@@ -130,8 +145,7 @@ def _time_group(
         for timing, bursts_ns in zip(group.values(), result["bursts_ns"], strict=True):
             timing.bursts_ns.append(bursts_ns)
             timing.reference_ns.append(reference_ns)
-            if condition.threads > 1:
-                timing.reference_best_ns += statistics.best_times(result["bursts_ns"][:1])
+            timing.reference_best_ns.append(min(map(min, result["bursts_ns"][0])))
             timing.states.append(result["state"])
             timing.warnings.append(result["warnings"])
     yield from ((index, timing) for index, timing in group.items() if index or report_reference)

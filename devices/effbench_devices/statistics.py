@@ -45,10 +45,6 @@ def round_medians(bursts: Sequence[Sequence[Sequence[int]]]) -> list[list[float]
     return [[median(burst) for burst in worker] for worker in bursts]
 
 
-def best_times(bursts: Sequence[Sequence[Sequence[int]]]) -> list[int]:
-    return [min(map(min, worker)) for worker in bursts]
-
-
 def geometric_mean(samples: ArrayLike, error: float = 0.05, trimmed: bool = False) -> Estimate:
     """With Student's interval, taken on the logarithms, which misses the truth with the chance `error`.
 
@@ -79,3 +75,14 @@ def worker_speedups(rounds: Rounds, reference: Rounds) -> list[float]:
 
 def p99(times: NDArray[np.float64]) -> float | None:
     return float(np.percentile(times, 99)) if len(times) >= CALLS_FOR_P99 else None
+
+
+def p99_interval(times: ArrayLike, error: float = 0.05) -> Estimate:
+    """Its ends are two of the calls, whatever their distribution. With too few, the upper one is infinite."""
+    from scipy.special import bdtr
+
+    ordered = np.sort(times)
+    # How many calls lie under the true p99 is binomial.
+    low, high = np.searchsorted(bdtr(np.arange(len(ordered) + 1), len(ordered), 0.99), [error / 2, 1 - error / 2])
+    ends = np.concatenate([[0], ordered, [math.inf]])
+    return Estimate(float(np.percentile(ordered, 99)), float(ends[low]), float(ends[high + 1]))

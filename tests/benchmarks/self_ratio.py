@@ -3,7 +3,6 @@
 Arguments: the number of tries, then the number of threads.
 """
 
-import subprocess
 import sys
 import time
 
@@ -15,19 +14,10 @@ from effbench_devices.measuring import time_files
 from effbench_devices.station import Condition, connect
 from effbench_methods.export import Exporter
 from effbench_methods.plain import FileFormat
+from tests.benchmarks.neighbour import neighbour
 from tests.benchmarks.support import scratch
 from tests.methods import support
 
-# Sweeps through 64 MB in bursts of random length, so that it takes a core and the caches in turns.
-NEIGHBOUR = """
-import random, time
-block = bytearray(64 << 20)
-while True:
-    end_s = time.perf_counter() + random.uniform(0.02, 0.3)
-    while time.perf_counter() < end_s:
-        bytes(block)
-    time.sleep(random.uniform(0, 0.1))
-"""
 FILES = {
     "small-resnet, float32": ("small-resnet", FileFormat()),
     "small-resnet, int8": ("small-resnet", FileFormat(precision="int8", int8_scheme="u8s8")),
@@ -43,14 +33,11 @@ with scratch() as folder, connect(device.find("cpu")) as station:
             (folder / f"{name} {copy}.onnx").write_bytes(content)
         files[name] = [HashedFile.read(folder / f"{name} {copy}.onnx") for copy in "ab"]
     outcomes = {name: [] for name in files}
-    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as neighbour:
-        try:
-            for name in list(files) * (tries // len(files)):
-                started_s = time.perf_counter()
-                ratio = dict(time_files(station, files[name], Condition(threads=threads)))[1].speedup
-                outcomes[name].append((abs(ratio.value - 1), ratio.covers(1), (time.perf_counter() - started_s) / 2))
-        finally:
-            neighbour.kill()
+    with neighbour():
+        for name in list(files) * (tries // len(files)):
+            started_s = time.perf_counter()
+            ratio = dict(time_files(station, files[name], Condition(threads=threads)))[1].speedup
+            outcomes[name].append((abs(ratio.value - 1), ratio.covers(1), (time.perf_counter() - started_s) / 2))
 outcomes["all"] = [row for rows in outcomes.values() for row in rows]
 for name, rows in outcomes.items():
     errors, covered, each_s = np.array(rows).T

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -71,8 +70,7 @@ def check(
     _check_destinations(list(reports.values()), [path, against, baseline, save_baseline, data])
     progress = Progress(quiet)
     with ExitStack() as stack:
-        meanwhile = partial(import_module, "effbench.gate.sitting")
-        stations = [stack.enter_context(connect(device, progress.status, meanwhile)) for device in how.devices()]
+        stations = [stack.enter_context(connect(device, progress.status, _import_the_rest)) for device in how.devices()]
         for station in stations:
             _check_station(station, how, rules)
         from effbench.gate import lineup, outputs
@@ -92,6 +90,12 @@ def check(
         # Written in place, since a CI system may hold the file open, and it may be /dev/stdout.
         file.write_text(getattr(outputs, form)(verdict), encoding="utf-8")
     return verdict
+
+
+def _import_the_rest() -> None:
+    """While the worker imports its own libraries, so that a quick check waits for neither."""
+    for module in ("effbench.gate.sitting", "scipy.special"):
+        import_module(module)
 
 
 def _check_form(path: Path, against: object, baseline: object, save_baseline: object, variants: list[str]) -> None:

@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-from scipy.special import bdtr
-
 from effbench.gate.findings import Finding, Limit, Outcome
 from effbench_devices import statistics
 from effbench_devices.statistics import Estimate
@@ -78,14 +75,6 @@ class Survey:
 
 
 GLANCE = Survey(LEAST_SAMPLES, math.inf)
-
-
-def p99(times_ms: Sequence[float], error: float) -> Estimate:
-    """Bounded by two of the calls, whatever their distribution. With too few, the upper end is infinite."""
-    ordered = np.concatenate([[0], np.sort(times_ms), [math.inf]])
-    at_most_below = bdtr(np.arange(len(times_ms) + 1), len(times_ms), 0.99)
-    low, high = np.searchsorted(at_most_below, [error / 2, 1 - error / 2])
-    return Estimate(float(np.percentile(times_ms, 99)), float(ordered[low]), float(ordered[high + 1]))
 
 
 class Budget:

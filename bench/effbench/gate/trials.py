@@ -99,9 +99,11 @@ def tail(name: str, time_alone: Callable[..., Message], limit: Limit, rivals: in
         if look < 0:
             continue
         error = sequential.error_at(look, rivals)
-        estimate = sequential.p99(every_ms, error)
+        estimate = statistics.p99_interval(every_ms, error)
         finding = Finding(name=name, limit=limit, outcome=limit.judge(estimate), estimate=estimate)
-        is_own_fault = min(every_ms) > limit.value or (calm_ms and sequential.p99(calm_ms, error).low > limit.value)
+        is_own_fault = min(every_ms) > limit.value or (
+            calm_ms and statistics.p99_interval(calm_ms, error).low > limit.value
+        )
         if finding.outcome == "passed" or (finding.outcome == "failed" and is_own_fault):
             return finding
         if allowance.is_spent():

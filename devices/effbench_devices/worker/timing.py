@@ -78,7 +78,7 @@ def rounds(
     end_ns = time.perf_counter_ns() + _WORKER_NS * len(calls)
     while len(bursts[0]) < _MIN_ROUNDS or time.perf_counter_ns() < end_ns:
         add_round(burst_calls)
-    if threads > 1:  # Such files are compared by their best calls, and a neighbour leaves few of those.
+    if threads > 1:  # Beside a neighbour, few calls have all their threads, and the comparison rests on those.
         end_ns = time.perf_counter_ns() + _PATIENCE_NS * len(calls)
         while time.perf_counter_ns() < end_ns and not all(map(_best_is_confirmed, bursts)):
             add_round(max(burst_calls, _CONFIRMING_CALLS))
