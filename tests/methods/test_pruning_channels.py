@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+from effbench_methods.backbones import sized
 from effbench_methods.errors import MethodError
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Variant
@@ -13,10 +14,9 @@ from effbench_methods.pruning import Pruning
 from effbench_methods.pruning.allocation import Allocator, layer_macs
 from effbench_methods.pruning.channel_training import ChannelPruning
 from effbench_methods.pruning.compaction import with_projections
-from effbench_methods.pruning.coupling import trace
-from effbench_methods.pruning.gates import GatedNetwork
 from effbench_methods.pruning.masks import prunable_weights
 from effbench_methods.pruning.rules import Rule, Schedule
+from effbench_methods.pruning.tracing import gated
 from effbench_methods.training.loop import seeded
 from tests.methods import support
 from tests.methods.test_pruning import RULES, fitted
@@ -26,7 +26,7 @@ def plain_network(width=8):
     """A flatten leaves each channel 49 columns of the linear layer."""
     with seeded(0):
         stem = nn.Conv2d(1, width, 3, 4, padding=1), nn.BatchNorm2d(width), nn.ReLU()
-        return nn.Sequential(*stem, nn.Flatten(), nn.Linear(width * 49, 10))
+        return sized(nn.Sequential(*stem, nn.Flatten(), nn.Linear(width * 49, 10)), support.FASHION)
 
 
 class Joined(nn.Module):
@@ -44,16 +44,16 @@ def macs(network):
 
 
 def allocator_of(network, multiple):
-    return Allocator(network.coupling, layer_macs(network.backbone, support.pixels(1)), multiple)
+    return Allocator(network.groups, network.blocks, layer_macs(network.backbone, support.pixels(1)), multiple)
 
 
 @pytest.mark.parametrize("name", ["small-resnet", "resnet20", "wrn-16-2", "vgg16", "mobilenet-v2", "plain", "joined"])
 def test_the_compact_network_computes_what_the_gated_one_does(name):
     backbone = {"plain": plain_network, "joined": Joined}.get(name, lambda: support.fresh(name).network)()
-    network, images = GatedNetwork(support.scramble_norms(backbone)).eval(), support.pixels(2)
+    network, images = gated(support.scramble_norms(backbone)).eval(), support.pixels(2)
     allocator, rng = allocator_of(network, 1), np.random.default_rng(0)
     whole, plan = network(images), network.plan
-    plan.widths[:] = [g.width if g.fixed else rng.integers(g.width // 4, g.width - 2) for g in network.coupling.groups]
+    plan.widths[:] = [rng.integers(g.width // 4 + 1, g.width - 2) for g in network.groups]
     plan.present[::2] = False
 
     network.follow(plan, torch.from_numpy(rng.random(len(network.mask))))
@@ -65,21 +65,21 @@ def test_the_compact_network_computes_what_the_gated_one_does(name):
 
 
 def test_channels_are_coupled_across_additions_and_depthwise_convolutions():
-    resnet, mobile = (trace(support.fresh(name).network) for name in ("small-resnet", "mobilenet-v2"))
+    resnet, mobile = (gated(support.fresh(name).network) for name in ("small-resnet", "mobilenet-v2"))
 
     stream = next(group for group in resnet.groups if "layer2.0.conv2" in group.writers)
     assert set(stream.writers) == {"layer2.0.conv2", "layer2.0.shortcut.0", "layer2.1.conv2"}
     assert set(stream.readers) == {"layer2.1.conv1", "layer3.0.conv1", "layer3.0.shortcut.0"}
     assert [block.name for block in resnet.blocks] == ["layer1.0", "layer1.1", "layer2.1", "layer3.1"]
     hidden = next(group for group in mobile.groups if "features.2.conv.0.0" in group.writers)
-    assert (hidden.writers[1:], hidden.readers) == (["features.2.conv.1.0"], ["features.2.conv.2"])
-    assert [group.writers for group in trace(Joined()).groups if not group.fixed] == [["first"]]
+    assert ([*hidden.writers][1:], [*hidden.readers]) == (["features.2.conv.1.0"], ["features.2.conv.2"])
+    assert [[*group.writers] for group in gated(Joined()).groups] == [["first"], ["second"]]
 
 
 def test_a_block_whose_relu_would_change_its_input_is_not_removable():
     blocks = support.fresh().network.layer1
 
-    assert [block.name for block in trace(nn.Sequential(nn.Conv2d(1, 16, 3), *blocks)).blocks] == ["2"]
+    assert [block.name for block in gated(nn.Sequential(nn.Conv2d(1, 16, 3), *blocks)).blocks] == ["2"]
 
 
 def test_a_network_that_cannot_be_traced_is_refused():
@@ -100,21 +100,21 @@ def test_projections_stand_in_exactly_for_padded_shortcuts():
 @pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
 def test_a_closed_channel_gets_its_share_of_the_gradient_that_it_would_get_open(share):
     def filter_gradients(closed):
-        network = GatedNetwork(plain_network(), share)
-        network.parts(network.mask)[0][1][:closed] = False
+        network = gated(plain_network(), share)
+        network.parts(network.mask)[0][0][:closed] = False
         network(support.pixels()).sum().backward()  # Linear in the channels, so closing one changes no other.
         return network.backbone[0].weight.grad
 
-    opened, gated = filter_gradients(0), filter_gradients(3)
+    opened, shut = filter_gradients(0), filter_gradients(3)
 
-    torch.testing.assert_close(gated[:3], share * opened[:3])
-    torch.testing.assert_close(gated[3:], opened[3:])
+    torch.testing.assert_close(shut[:3], share * opened[:3])
+    torch.testing.assert_close(shut[3:], opened[3:])
 
 
 @pytest.mark.parametrize("regrows", [True, False])
 def test_a_closed_channel_that_the_loss_needs_returns_only_with_feedback(regrows):
-    network = GatedNetwork(plain_network(), pruned_gradient=0.5)
-    channels = network.parts(network.mask)[0][1]
+    network = gated(plain_network(), pruned_gradient=0.5)
+    channels = network.parts(network.mask)[0][0]
     channels[4:] = False
     with torch.no_grad():
         network.backbone[4].weight[:, -49:] += 1
@@ -129,15 +129,15 @@ def test_a_closed_channel_that_the_loss_needs_returns_only_with_feedback(regrows
 
 
 def test_the_budget_is_taken_from_what_scores_least():
-    network = GatedNetwork(support.fresh().network)
-    allocator, groups = allocator_of(network, 16), network.coupling.groups
-    channels = [np.full(group.width, 1e-6 if group.writers == ["layer3.0.conv1"] else 1.0) for group in groups]
+    network = gated(support.fresh().network)
+    allocator, groups = allocator_of(network, 16), network.groups
+    channels = [np.full(group.width, 1e-6 if "layer3.0.conv1" in group.writers else 1.0) for group in groups]
     branches = np.array([1e3, 0, 1e3, 1e3])
 
     plan = allocator.greedy(allocator.whole(), 0.8, channels, branches)
     unbroken = allocator.greedy(allocator.whole(), 0.8, channels, None)
 
-    narrowed = {g.writers[0]: width for g, width in zip(groups, plan.widths, strict=True) if width < g.width}
+    narrowed = {[*g.writers][0]: width for g, width in zip(groups, plan.widths, strict=True) if width < g.width}
     assert (narrowed, plan.present.tolist()) == ({"layer3.0.conv1": 48}, [True, False, True, True])
     assert unbroken.present.all()
     assert allocator.cost(unbroken) <= 0.8
@@ -145,10 +145,10 @@ def test_the_budget_is_taken_from_what_scores_least():
 
 @pytest.mark.parametrize(("multiple", "width"), [(1, 45), (8, 48), (16, 48)])
 def test_kept_channels_are_rounded_to_the_multiple(multiple, width):
-    allocator = allocator_of(GatedNetwork(plain_network(64)), multiple)
+    allocator = allocator_of(gated(plain_network(64)), multiple)
 
-    assert allocator.uniform(width / 64 if multiple > 1 else 45.4 / 64).widths[1] == width
-    assert allocator.greedy(allocator.whole(), 49 / 64, [np.ones(0), np.ones(64)], None).widths[1] == 49 - 49 % multiple
+    assert allocator.uniform(width / 64 if multiple > 1 else 45.4 / 64).widths[0] == width
+    assert allocator.greedy(allocator.whole(), 49 / 64, [np.ones(64)], None).widths[0] == 49 - 49 % multiple
 
 
 @pytest.mark.parametrize("rule", RULES)

@@ -51,6 +51,7 @@ def trial(network: nn.Module, spec: ImageSpec, model: str) -> tuple[list[str], i
 def for_classes(network: nn.Module, spec: ImageSpec, model: str) -> nn.Module:
     """Give it a new head, in place, unless it has an output for each class."""
     used, outputs = trial(network, spec, model)
+    vars(network)["head_name"] = used[-1]  # It need not be the last layer that the network defines.
     if outputs == len(spec.classes):
         return network
     old = network.get_submodule(used[-1])

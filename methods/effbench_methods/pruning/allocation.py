@@ -11,8 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
-from effbench_methods.pruning.coupling import Coupling
+from effbench_methods.pruning.blocks import Block
+from effbench_methods.pruning.coupling import ELSEWHERE, Group, Places
 
 Floats = NDArray[np.float64]
 
@@ -24,33 +27,35 @@ class Plan:
 
 
 def layer_macs(network: nn.Module, images: Tensor) -> dict[str, int]:
-    """The multiply-adds of each convolution and linear layer, for one of the images."""
+    """The multiply-adds that each module does itself, such as an attention's products, for one of the images."""
     macs: Counter[str] = Counter()
+    counter, running = FlopCounterMode(display=False), [""]
 
-    def count(name: str, layer: nn.Module, _: object, output: Tensor) -> None:
-        macs[name] += output.numel() * layer.get_parameter("weight")[0].numel()
+    def enter(name: str | None, *_: object) -> None:
+        macs[running[-1]] += counter.get_total_flops() // 2 - macs.total()
+        running[:] = running[:-1] if name is None else [*running, name]
 
-    probe = deepcopy(network).eval()
-    for name, layer in probe.named_modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            layer.register_forward_hook(partial(count, name))
-    with torch.no_grad():
-        probe(images[:1])
-    return macs
+    probe = deepcopy(network).eval().requires_grad_()
+    for name, module in probe.named_modules():
+        module.register_forward_pre_hook(partial(enter, name))
+        module.register_forward_hook(partial(enter, None))
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), counter:  # Fused attention would not be counted.
+        probe(images[:1].clone())
+    return +macs
 
 
 class Allocator:
     """A layer's cost is its dense cost, times the kept shares of the channels that it reads and writes."""
 
-    def __init__(self, coupling: Coupling, costs: Mapping[str, int], multiple: int) -> None:
-        groups, blocks = coupling.groups, coupling.blocks
+    def __init__(self, groups: list[Group], blocks: list[Block], costs: Mapping[str, int], multiple: int) -> None:
         self._multiple = multiple
         self._full = np.array([group.width for group in groups], np.int64)
-        self._least = np.array([group.width if group.fixed else min(group.width, multiple) for group in groups])
+        self._least = self._full.clip(max=multiple)
         self._costs = np.array(list(costs.values()), np.float64) / sum(costs.values())
-        self._reads = _membership(costs, [() if group.fixed else group.readers for group in groups])
-        self._writes = _membership(costs, [() if group.fixed else group.writers for group in groups])
-        self._within = _membership(costs, [block.layers for block in blocks])
+        self._reads = _shares(costs, [group.readers for group in groups])
+        self._writes = _shares(costs, [group.writers for group in groups])
+        within = [[f"{name}.".startswith(f"{block.name}.") for name in costs] for block in blocks]
+        self._within = np.array(within, float).reshape(len(blocks), len(costs))
 
     def whole(self) -> Plan:
         return Plan(self._full.copy(), np.ones(len(self._within), bool))
@@ -98,6 +103,11 @@ class Allocator:
         return np.asarray(self._costs * shares)
 
 
-def _membership(layers: Mapping[str, int], lists: Sequence[Sequence[str]]) -> Floats:
-    """1 where the list of a row names the layer of a column."""
-    return np.array([[name in names for name in layers] for names in lists], float).reshape(len(lists), len(layers))
+def _shares(layers: Mapping[str, int], sides: Sequence[Places]) -> Floats:
+    """For the group of a row, its share of the channels of the layer of a column."""
+    shares = np.zeros((len(sides), len(layers)))
+    columns = {name: column for column, name in enumerate(layers)}
+    for row, places in zip(shares, sides, strict=True):
+        for name in places.keys() & columns.keys():
+            row[columns[name]] = int((places[name] != ELSEWHERE).sum()) / len(places[name])
+    return shares

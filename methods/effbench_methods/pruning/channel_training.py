@@ -1,7 +1,5 @@
 """Training under gates on whole channels and residual branches."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -42,14 +40,13 @@ class ChannelPruning(MaskedTraining):
 
     @torch.no_grad()
     def observe(self) -> None:
-        network, coupling = self.network, self.network.coupling
-        observed = torch.zeros_like(network.scores)
-        channels, blocks = network.parts(observed)
-        for group, scores in zip(coupling.groups, channels, strict=True):
-            if not group.fixed:
-                scores.copy_(self._gate_gradient(group.norms or group.writers).square())
-        for index, block in enumerate(coupling.blocks):
-            blocks[index] = self._gate_gradient(block.layers[-1:]).square().sum()
+        network = self.network
+        observed = network.scalers.gather(
+            [self._gate_gradient(name) for name in network.scalers.layers], network.scores
+        )
+        blocks = network.parts(observed.square_())[1]
+        for index, block in enumerate(network.blocks):
+            blocks[index] = torch.cat([self._gate_gradient(name) for name in block.ends]).square().sum()
         network.scores.lerp_(observed, 1 - _SCORE_MEMORY)
 
     def refresh(self, sparsity: float) -> None:
@@ -60,7 +57,7 @@ class ChannelPruning(MaskedTraining):
         # score, and more where many layers read it.
         shares = [
             ((2 * len(group.readers) - 1) * own / own.sum().clamp(min=_TINY)).numpy()
-            for group, own in zip(network.coupling.groups, channels, strict=True)
+            for group, own in zip(network.groups, channels, strict=True)
         ]
         branches = (_BLOCK_SHARE * (blocks / blocks.mean().clamp(min=_TINY)) ** _BLOCK_EXPONENT).numpy()
         start = self._allocator.whole() if regrows else network.plan
@@ -74,8 +71,8 @@ class ChannelPruning(MaskedTraining):
         )
         return 1 - kept / whole
 
-    def _gate_gradient(self, layers: Sequence[str]) -> Tensor:
+    def _gate_gradient(self, layer: str) -> Tensor:
         """Scaling a channel's parameters scales its output, so dL/dgate is the sum of p * dL/dp: no further pass."""
-        parameters = [p for name in layers for p in self.network.backbone.get_submodule(name).parameters()]
+        parameters = self.network.backbone.get_submodule(layer).parameters(recurse=False)
         terms = [(p * (0 if p.grad is None else p.grad)).reshape(len(p), -1).sum(1) for p in parameters]
         return torch.stack(terms).sum(0)

@@ -1,16 +1,15 @@
 """Prunes whole channels and residual blocks, and removes them from the network."""
 
 import math
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import cast
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from effbench_methods.errors import MethodError
 from effbench_methods.interface import Variant
+from effbench_methods.pruning import tracing
 from effbench_methods.pruning.allocation import Allocator, layer_macs
 from effbench_methods.pruning.channel_training import ChannelPruning
 from effbench_methods.pruning.diagnostics import sparsity_facts
@@ -19,8 +18,6 @@ from effbench_methods.pruning.masks import prunable_weights
 from effbench_methods.pruning.rules import Rule, Schedule
 from effbench_methods.training.loop import Trainer, seeded
 from effbench_methods.training.objective import Objective
-
-_PROBE_SIDE_PX = 32  # Each layer's share of the work hardly depends on the size of the image.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,22 +30,23 @@ class FewerChannels:
     remove_blocks: bool
 
     def build(self, source: Variant) -> nn.Module:
-        network = GatedNetwork(source.network, self.rule.pruned_gradient)
-        stem = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
-        if stem is None:
-            raise MethodError('It has no convolutions, and so no channels to remove. Use granularity = "weights".')
-        with suppress(RuntimeError):  # A network that takes one size of image only cannot be checked this early.
-            allocator = self._allocator(network, torch.zeros(1, stem.in_channels, _PROBE_SIDE_PX, _PROBE_SIDE_PX))
-            if self.sparsity > (most := 1 - allocator.least_cost(self.remove_blocks)) + 1e-9:
-                raise MethodError(
-                    f"A sparsity of {self.sparsity} would empty a layer: with a channel_multiple of {self.multiple}, "
-                    f"at most {math.floor(1000 * most) / 1000} of this model can go. Lower one of the two."
-                )
+        network = tracing.gated(source.network, self.rule.pruned_gradient)
+        most = 1 - self._allocator(network).least_cost(self.remove_blocks)
+        if not network.groups and self.sparsity > most + 1e-9:
+            raise MethodError(
+                "None of its layers can lose channels: all meet a grouped convolution, a layer or group norm, or an "
+                'operator that counts on their number. Use granularity = "weights".'
+            )
+        if self.sparsity > most + 1e-9:
+            raise MethodError(
+                f"A sparsity of {self.sparsity} would empty a layer: with a channel_multiple of {self.multiple}, "
+                f"at most {math.floor(1000 * most) / 1000} of this model can go. Lower one of the two."
+            )
         return network
 
     def fit(self, network: nn.Module, trainer: Trainer) -> None:
         gated = cast(GatedNetwork, network)
-        gated.finished = self._shrink(gated, self._allocator(gated, trainer.batches.pixels(1)), trainer)
+        gated.finished = self._shrink(gated, self._allocator(gated), trainer)
         trainer.train(Objective(gated.finished, trainer.recipe))
 
     def extract(self, network: nn.Module, trainer: Trainer) -> Variant:
@@ -70,11 +68,11 @@ class FewerChannels:
                 objective.refresh(self.sparsity)
         return network.compact()
 
-    def _allocator(self, network: GatedNetwork, images: Tensor) -> Allocator:
-        return Allocator(network.coupling, self._costs(network.backbone, images), self.multiple)
+    def _allocator(self, network: GatedNetwork) -> Allocator:
+        return Allocator(network.groups, network.blocks, self._costs(network.backbone), self.multiple)
 
-    def _costs(self, backbone: nn.Module, images: Tensor) -> dict[str, int]:
-        return layer_macs(backbone, images)
+    def _costs(self, backbone: nn.Module) -> dict[str, int]:
+        return layer_macs(backbone, tracing.example_image(backbone))
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +80,9 @@ class Narrower(FewerChannels):
     """The dense rival of equal multiply-adds: every layer keeps the same share of its channels from the start."""
 
     def _shrink(self, network: GatedNetwork, allocator: Allocator, trainer: Trainer) -> nn.Module:
-        magnitudes = torch.zeros_like(network.scores)
-        for group, scores in zip(network.coupling.groups, network.parts(magnitudes)[0], strict=True):
-            for name in () if group.fixed else group.readers:
-                weight = network.backbone.get_parameter(f"{name}.weight").detach()
-                scores += weight.transpose(0, 1).reshape(group.width, -1).square().sum(1)
+        weights = (network.backbone.get_parameter(f"{name}.weight").detach() for name in network.readers.layers)
+        columns = [weight.transpose(0, 1).flatten(1).square().sum(1) for weight in weights]
+        magnitudes = network.readers.gather(columns, network.scores)
         network.follow(allocator.uniform(1 - self.sparsity), magnitudes)
         narrow = network.compact()
         if not trainer.fine_tuning:
@@ -101,5 +97,5 @@ class Narrower(FewerChannels):
 class NarrowerByWeights(Narrower):
     """The dense rival with as many weights as a sparse network keeps."""
 
-    def _costs(self, backbone: nn.Module, images: Tensor) -> dict[str, int]:
+    def _costs(self, backbone: nn.Module) -> dict[str, int]:
         return {name.removesuffix(".weight"): weight.numel() for name, weight in prunable_weights(backbone).items()}

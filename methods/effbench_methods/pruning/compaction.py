@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch_pruning.ops import module2type
+from torch_pruning.pruner.function import PrunerBox
 
 from effbench_methods.backbones.resnet import BasicBlock, PaddedShortcut
-from effbench_methods.pruning.coupling import Block, Group, is_depthwise
 
 
 def with_projections(network: nn.Module) -> nn.Module:
@@ -22,35 +24,25 @@ def with_projections(network: nn.Module) -> nn.Module:
     return result
 
 
-def compacted(network: nn.Module, kept: Mapping[Group, Tensor], removed: Iterable[Block] = ()) -> nn.Module:
-    """A copy with only the channels that are True in `kept`."""
+def compacted(
+    network: nn.Module, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], removed: Iterable[str]
+) -> nn.Module:
+    """A copy without the `removed` modules, whose layers keep the inputs and outputs that are True."""
     result = deepcopy(network)
-    for group, mask in kept.items():
-        for name in (*group.writers, *group.norms):
-            _keep_outputs(result.get_submodule(name), mask)
-        for name in group.readers:
-            _keep_inputs(result.get_submodule(name), mask)
-    for block in removed:
-        result.set_submodule(block.name, nn.Identity())
+    for name, kept in inputs.items():
+        layer = result.get_submodule(name)
+        _pruner(layer).prune_in_channels(layer, _closed(kept))
+    for name, kept in outputs.items():
+        layer = result.get_submodule(name)
+        _pruner(layer).prune_out_channels(layer, _closed(kept))
+    for name in removed:
+        result.set_submodule(name, nn.Identity())
     return result
 
 
-def _keep_outputs(layer: nn.Module, mask: Tensor) -> None:
-    for name, parameter in list(layer.named_parameters()):
-        setattr(layer, name, nn.Parameter(parameter.detach()[mask], parameter.requires_grad))
-    width = int(mask.sum())
-    if isinstance(layer, nn.Conv2d):
-        if is_depthwise(layer):
-            layer.groups = layer.in_channels = width
-        layer.out_channels = width
-    elif isinstance(layer, nn.BatchNorm2d):
-        layer.num_features = width
-        if layer.running_mean is not None and layer.running_var is not None:
-            layer.running_mean, layer.running_var = layer.running_mean[mask], layer.running_var[mask]
+def _pruner(layer: nn.Module) -> Any:
+    return PrunerBox[module2type(layer)]
 
 
-def _keep_inputs(layer: nn.Module, mask: Tensor) -> None:
-    weight = layer.get_parameter("weight")
-    columns = mask.repeat_interleave(weight.shape[1] // len(mask))  # After a flatten, a channel has H x W of them.
-    layer.weight = nn.Parameter(weight.detach()[:, columns].contiguous(), weight.requires_grad)
-    setattr(layer, "in_features" if isinstance(layer, nn.Linear) else "in_channels", int(columns.sum()))
+def _closed(kept: Tensor) -> list[int]:
+    return (~kept).nonzero()[:, 0].tolist()

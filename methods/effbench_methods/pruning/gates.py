@@ -1,16 +1,19 @@
 """A network whose channels and residual branches can be switched off, and later removed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from effbench_methods.pruning.allocation import Plan
-from effbench_methods.pruning.compaction import compacted, with_projections
-from effbench_methods.pruning.coupling import trace
+from effbench_methods.pruning.blocks import Block
+from effbench_methods.pruning.compaction import compacted
+from effbench_methods.pruning.coupling import Group, Places, flat_places
 
 
 class _StraightThrough(torch.autograd.Function):
@@ -18,14 +21,34 @@ class _StraightThrough(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, activation: Tensor, mask: Tensor, closed_gradient: float) -> Tensor:
-        gate = mask.repeat_interleave(activation.shape[1] // len(mask)).to(activation.dtype)
-        gate = gate.view(1, -1, *[1] * (activation.ndim - 2))
+        gate = mask.to(activation.dtype)
         ctx.shares = gate.clamp(min=closed_gradient)
         return activation * gate
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient * ctx.shares, None, None
+
+
+class Wiring(nn.Module):
+    """Carries values between the groups' channels, in a row, and the channels of some layers."""
+
+    places: Tensor
+
+    def __init__(self, places: Places) -> None:
+        super().__init__()
+        self.layers, self._sizes = list(places), [len(own) for own in places.values()]
+        self.register_buffer("places", torch.cat([torch.zeros(0).long(), *places.values()]), persistent=False)
+
+    def spread(self, mask: Tensor) -> dict[str, Tensor]:
+        """By layer. A channel that is in no group is open."""
+        gates = functional.pad(mask, (0, 1), value=True)[self.places]
+        return dict(zip(self.layers, gates.split(self._sizes), strict=True))
+
+    def gather(self, values: Sequence[Tensor], like: Tensor) -> Tensor:
+        """The sum, for each of the groups' channels, of the values of the layers' channels that are it."""
+        sums = like.new_zeros(len(like) + 1)
+        return sums.index_add_(0, self.places % len(sums), torch.cat([sums[:0], *values]))[:-1]
 
 
 class GatedNetwork(nn.Module):
@@ -38,12 +61,16 @@ class GatedNetwork(nn.Module):
     scores: Tensor
     finished: nn.Module  # The compact network, which takes over once the mask is final.
 
-    def __init__(self, backbone: nn.Module, pruned_gradient: float = 0.0) -> None:
+    def __init__(
+        self, backbone: nn.Module, groups: list[Group], blocks: list[Block], pruned_gradient: float = 0.0
+    ) -> None:
         super().__init__()
-        self.backbone = with_projections(backbone)
-        self.coupling = trace(self.backbone)
+        self.backbone, self.groups, self.blocks = backbone, groups, blocks
+        self.readers = Wiring(flat_places(groups, (group.readers for group in groups)))
+        self.writers = Wiring(flat_places(groups, (group.writers | group.norms for group in groups)))
+        self.scalers = Wiring(flat_places(groups, (group.norms or group.writers for group in groups)))
         self._pruned_gradient = pruned_gradient
-        self._sizes = [*(group.width for group in self.coupling.groups), len(self.coupling.blocks)]
+        self._sizes = [*(group.width for group in groups), len(blocks)]
         self.register_buffer("mask", torch.ones(sum(self._sizes), dtype=torch.bool))
         self.register_buffer("scores", torch.zeros(sum(self._sizes)))
 
@@ -60,7 +87,7 @@ class GatedNetwork(nn.Module):
     @property
     def plan(self) -> Plan:
         channels, blocks = self.parts(self.mask.cpu())
-        return Plan(torch.stack([mask.sum() for mask in channels]).numpy(), blocks.numpy().copy())
+        return Plan(np.array([int(mask.sum()) for mask in channels], np.int64), blocks.numpy().copy())
 
     def follow(self, plan: Plan, scores: Tensor) -> None:
         """Open the best channels of each group, as many as planned."""
@@ -73,27 +100,23 @@ class GatedNetwork(nn.Module):
 
     def compact(self) -> nn.Module:
         """An ordinary, smaller network that computes the same."""
-        channels, blocks = self.parts(self.mask)
-        kept = {group: mask for group, mask in zip(self.coupling.groups, channels, strict=True) if not mask.all()}
-        removed = [block for block, present in zip(self.coupling.blocks, blocks, strict=True) if not present]
-        return compacted(self.backbone, kept, removed)
+        removed = [block.name for block, kept in zip(self.blocks, self.parts(self.mask)[1], strict=True) if not kept]
+        return compacted(self.backbone, self.readers.spread(self.mask), self.writers.spread(self.mask), removed)
 
     @contextmanager
     def _gates(self) -> Iterator[None]:
-        channels, blocks = self.parts(self.mask)
         layer = self.backbone.get_submodule
         with ExitStack() as hooks:
-            for group, mask in zip(self.coupling.groups, channels, strict=True):
-                if not group.fixed and _may_close(mask):
-                    for name in group.readers:
-                        hooks.enter_context(layer(name).register_forward_pre_hook(partial(self._gate_input, mask)))
-            for block, mask in zip(self.coupling.blocks, blocks[:, None], strict=True):
+            for name, mask in self.readers.spread(self.mask).items():
                 if _may_close(mask):
-                    hooks.enter_context(layer(block.layers[-1]).register_forward_hook(partial(self._gate_output, mask)))
+                    hooks.enter_context(layer(name).register_forward_pre_hook(partial(self._gate_input, mask)))
+            for block, mask in zip(self.blocks, self.parts(self.mask)[1], strict=True):
+                for name in block.ends if _may_close(mask) else ():
+                    hooks.enter_context(layer(name).register_forward_hook(partial(self._gate_output, mask)))
             yield
 
     def _gate_input(self, mask: Tensor, layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-        return self._gate_output(mask, layer, inputs, inputs[0])
+        return self._gate_output(mask if isinstance(layer, nn.Linear) else mask[:, None, None], layer, (), inputs[0])
 
     def _gate_output(self, mask: Tensor, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         gated: Tensor = _StraightThrough.apply(output, mask, self._pruned_gradient)

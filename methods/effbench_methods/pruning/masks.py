@@ -13,9 +13,10 @@ _TINY = 1e-18
 
 
 def prunable_weights(network: nn.Module) -> dict[str, Tensor]:
-    """Those of every convolution and linear layer but the classifier, which comes last."""
-    layers = [(name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-    return {f"{name}.weight": layer.weight for name, layer in layers[:-1]}
+    """Those of every convolution and linear layer but the classifier, which comes last unless the network names it."""
+    layers = {name: layer for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)}
+    head = named if (named := getattr(network, "head_name", None)) in layers else next(reversed(layers), None)
+    return {f"{name}.weight": layer.weight for name, layer in layers.items() if name != head}
 
 
 class MaskedNetwork(nn.Module):
