@@ -61,9 +61,17 @@ def warm_up(call: Call) -> float:
 
 
 def rounds(
-    calls: Sequence[Call], fps: float | None, on_turn: Callable[[int], None], threads: int = 1, burst_calls: int = 1
+    calls: Sequence[Call],
+    fps: float | None,
+    on_turn: Callable[[int], None],
+    threads: int = 1,
+    burst_calls: int = 1,
+    share: float = 1.0,
 ) -> list[list[list[int]]]:
-    """For each call, its burst in each round. Every round takes the calls in a new order."""
+    """For each call, its burst in each round. Every round takes the calls in a new order.
+
+    `share` is of the usual time for each.
+    """
     shuffler = random.Random()
     pacer = Pacer(fps) if fps else None
     burst_calls = max(burst_calls, _PACED_BURST_CALLS if pacer else 1)
@@ -75,11 +83,11 @@ def rounds(
             burst(calls[index], _WARM_NS)
             bursts[index].append(burst(calls[index], _BURST_NS, min_calls, pacer))
 
-    end_ns = time.perf_counter_ns() + _WORKER_NS * len(calls)
+    end_ns = time.perf_counter_ns() + share * _WORKER_NS * len(calls)
     while len(bursts[0]) < _MIN_ROUNDS or time.perf_counter_ns() < end_ns:
         add_round(burst_calls)
     if threads > 1:  # Beside a neighbour, few calls have all their threads, and the comparison rests on those.
-        end_ns = time.perf_counter_ns() + _PATIENCE_NS * len(calls)
+        end_ns = time.perf_counter_ns() + share * _PATIENCE_NS * len(calls)
         while time.perf_counter_ns() < end_ns and not all(map(_best_is_confirmed, bursts)):
             add_round(max(burst_calls, _CONFIRMING_CALLS))
     return bursts
