@@ -1,6 +1,7 @@
 """What the candidates of a run are made from: the starting network, and the training images if there are any."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from effbench.progress import Progress
-from effbench.starting import Start, find_start
+from effbench.starting import Start
 from effbench_methods import backbones
 from effbench_methods.backbones import heads
 from effbench_methods.backbones.weights import load_pretrained, load_published
@@ -19,30 +20,13 @@ from effbench_methods.training.batches import Batches, NoImages
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import seeded
 
-_STATISTICS_IMAGES = 2000
+_STATISTICS_IMAGES = 2000  # Of 32 pixels. Fewer of larger ones.
 _HEAD_IMAGES = 2000
 _HEAD_IMAGES_PER_CLASS = 20
 
 
 class Materials:
     def __init__(self, start: Start) -> None:
-        if not isinstance(start, Start):  # A Task, until runs begin with find_start.
-            own = find_start(
-                None,
-                start.model,
-                (start.weights and start.weights.path) or "none",
-                start.mean,
-                start.std,
-                None,
-                Progress(),
-            )
-            data = start.dataset
-            start = replace(
-                own,
-                dataset=data,
-                shape=start.shape if data else own.shape,
-                classes=data.classes if data else own.classes,
-            )
         self._start = start
         self._progress: Progress | None = None  # None until the images are read.
         self._heads: dict[Recipe, dict[str, Tensor]] = {}
@@ -54,15 +38,17 @@ class Materials:
         start = self._start
         if start.dataset is None:
             return
-        with progress.stage(f"Reading {start.dataset.name}"):
-            start.dataset.scored_images(start.shape)
+        with progress.stage(f"Reading {start.dataset.name}") as advance:
+            dataset = copy(start.dataset)  # The bar must not travel with the start to other processes.
+            dataset.on_decoded = advance
+            dataset.scored_images(start.shape)
             if not self.has_images:
                 return
-            self._images, self._labels = start.dataset.training(start.shape)
+            self._images, self._labels = dataset.training(start.shape)
         self._progress = progress
         if not (start.mean and start.std):
             stride = max(1, start.shape.height // 32)
-            sample = self._images[:: max(1, len(self._images) // _STATISTICS_IMAGES), ::stride, ::stride] / 255
+            sample = self._images[:: max(1, len(self._images) * stride // _STATISTICS_IMAGES), ::stride, ::stride] / 255
             mean, std = sample.mean(axis=(0, 1, 2)), np.maximum(sample.std(axis=(0, 1, 2)), 1 / 255)
             self.spec = self._spec(start.mean or mean.round(4).tolist(), start.std or std.round(4).tolist())
 

@@ -1,24 +1,18 @@
-"""Turns the options that name the data and the model into what a run starts from.
+"""Turns the options that name the data and the model into what a run starts from."""
 
-What only torch can tell about a model is kept in the cache, so that a repeated run need not import it.
-"""
+from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from effbench import atomic, keys
+from effbench import keys, model_cards
 from effbench.arguments import channel_values, image_size
 from effbench.errors import InputError
 from effbench.progress import Progress
 from effbench_devices.files import HashedFile
-from effbench_devices.folders import cache_folder
 from effbench_methods import backbones
-from effbench_methods.backbones import downloads
 from effbench_methods.backbones.cards import Findings, Listing
 from effbench_methods.plain import Framing, ImageSpec
 
@@ -27,11 +21,9 @@ if TYPE_CHECKING:
     from effbench.data.source import Shape
 
 Values = float | Sequence[float] | None
-Card = TypeVar("Card")
 
 NO_WEIGHTS = "none"
 FOR_PHOTOS = "resnet18"
-_PHOTO_SIDE = 224
 _IMAGENET_FIRST_CLASS = ("n01440764", "tench")
 _ADAM_RATE = 1e-3
 _FINE_TUNING = {"batch_size": 32, "adam_rate": 3e-3}
@@ -45,9 +37,9 @@ _NORMALISATION = (
 class Start:
     """The images and the network that every candidate of a run begins with."""
 
-    dataset: "Dataset | None"
+    dataset: Dataset | None
     data: str | None  # As the user named it.
-    shape: "Shape"
+    shape: Shape
     classes: tuple[str, ...]
     framing: Framing
     model: str
@@ -62,18 +54,14 @@ class Start:
     notes: tuple[str, ...] = ()  # For the report, beside the data set's own.
 
     @property
-    def training(self) -> dict[str, Any]:
-        return self.training_defaults
-
-    @property
     def key(self) -> str:
         """Of everything here that a training depends on."""
         inputs = {
             "data": self.dataset and self.dataset.fingerprint,
-            "images": [self.shape, self.framing, self.mean, self.std],
+            "images": [self.shape, self.classes, self.framing, self.mean, self.std],
             "model": [self.model, self.factory_digest, self.trained, self.new_head],
             "weights": self.weights and self.weights.sha256,
-            "libraries": None if self.model != "small-vit" and backbones.is_built_in(self.model) else _libraries(),
+            "libraries": model_cards.library_versions(),
             "code": keys.code_digest(Path(__file__).with_name("materials.py")),
         }
         return keys.digest(inputs)
@@ -111,63 +99,62 @@ def find_start(
     std: Values,
     resolution: int | Sequence[int] | None,
     progress: Progress,
+    classes: str | Path | None = None,
 ) -> Start:
+    """`classes` is a file with the names of the model's outputs."""
     from effbench.data import open_dataset
-    from effbench.data.source import Shape
+    from effbench.data.labels import read_class_file
 
     check(model, weights, mean, std)
     size, notes = image_size(resolution, "--resolution"), []
+    names = read_class_file(Path(classes)) if classes else ()
     file = None if weights is None or _is_none(weights) else HashedFile.read(Path(weights))
     # The default images have nothing to do with someone's checkpoint, so it gets none unless they are named.
-    dataset = None if file and data is None else open_dataset(data, pretrained=False)
-    if model is None:
-        photos = dataset is not None and file is None and _holds_photos(dataset, size)
+    dataset = None if file and data is None else open_dataset(data, pretrained=False, classes=names, trains=True)
+    if model is None and dataset and data is not None and file is None:
+        photos = max(size or dataset.usual_size[:2]) > 2 * backbones.SMALL_SIDE
         model = FOR_PHOTOS if photos else backbones.DEFAULT
-        if data is not None and file is None:
-            notes.append(f"{model} was chosen to suit {'photos' if photos else 'small images'}. --model names another.")
+        notes.append(f"{model} was chosen to suit {'photos' if photos else 'small images'}. --model names another.")
+    model = model or backbones.DEFAULT
 
-    listing = None if backbones.is_built_in(model) or backbones.is_factory(model) else _listing(model)
-    published = listing if weights is None else None
-    side = listing.height if listing else backbones.SMALL_SIDE if backbones.is_built_in(model) else _PHOTO_SIDE
-    shape = dataset.shape_for(side) if dataset else Shape(side, side, 3)
+    listed = model_cards.listing(model)
+    published = listed if weights is None else None
+    shape, names = _shape(model, listed, published is not None, dataset, size), dataset.classes if dataset else names
     if published:
-        file = _published_file(published, progress)
-        shape = Shape(published.height, published.width, len(published.mean))
-    if size:
-        shape = shape._replace(height=size[0], width=size[1])
-    if published:
-        found = Findings(channels=shape.channels, class_count=published.class_count, has_batch_norm=True)
+        file = model_cards.published_weights(published, progress)
+        found = Findings(channels=shape.channels, class_count=published.class_count, listing=published)
     else:
-        found = _findings(model, shape, dataset.classes if dataset else ("0", "1"), file)
-    shape = shape._replace(channels=found.channels)
-    if known := published or found.listing:
-        mean, std = known.mean if mean is None else mean, known.std if std is None else std
+        found = model_cards.findings(model, _bare_spec(shape, names), file)
+    if found.listing:  # The weights are a library's, whose preprocessing is known.
+        listed, shape = found.listing, _shape(model, found.listing, True, dataset, size)
+        mean, std = listed.mean if mean is None else mean, listed.std if std is None else std
     if found.class_count is not None and (mean is None or std is None):
         raise InputError(f"{model} brings trained weights, and so {_NORMALISATION}")
+    shape, names = shape._replace(channels=found.channels), names or tuple(map(str, range(found.class_count or 0)))
+    model_cards.require_export(model, _bare_spec(shape, names), found.digest)
 
-    classes = dataset.classes if dataset else tuple(map(str, range(found.class_count or 0)))
-    trained = found.class_count == len(classes) > 0 and (not published or classes[0].startswith(_IMAGENET_FIRST_CLASS))
+    trained = found.class_count == len(names) > 0 and (not found.listing or names[0].startswith(_IMAGENET_FIRST_CLASS))
     new_head = found.class_count is not None and not trained
-    if new_head and dataset and dataset.has_training_images:
-        origin = f"the published weights {published.name}" if published else file.path.name if file else model
-        notes.append(f"The reference is {origin} with a new head for {len(classes)} classes, fine-tuned.")
-    elif new_head and dataset:
-        raise InputError(
-            f"{model} was not trained for the {len(classes)} classes of {dataset.name}, which has no training images "
-            "to fine-tune it on. Add a train split, or give --weights for these classes."
-        )
+    origin = found.listing.name if found.listing else file.path.name if file else model
+    if new_head and not (dataset and dataset.has_training_images):
+        has = f"has a head for {found.class_count} other classes" if found.class_count else "has no head"
+        raise InputError(f"{origin} {has}, and there are no images to train a new one. Give --data with a train split.")
+    if new_head:
+        notes.append(f"The reference is {origin} with a new head for {len(names)} classes, fine-tuned.")
+    if trained and dataset:
+        if data is None:
+            raise InputError(f"{model} brings trained weights. Name the --data that they are for.")
+        dataset = open_dataset(data, pretrained=True, classes=classes, trains=True)
     # A library's crop is for photos, not for images that someone has already cut to the network's size.
-    prepared = dataset is not None and max(dataset.shape_for(side)[:2]) < side and not published
-    framing = source.framing if (source := listing or found.listing) and not prepared else Framing()
-    if dataset and (trained or framing != Framing()):
-        dataset = open_dataset(data, pretrained=trained)
+    is_cut = dataset and not found.listing and dataset.usual_size[:2] == shape[:2]
+    framing = listed.framing if listed and not is_cut else Framing()
     for note in notes:
         progress.say(note)
     return Start(
-        dataset=dataset,
+        dataset=dataset and dataset.framed(framing),
         data=dataset and str(data or dataset.name),
         shape=shape,
-        classes=classes or ("0", "1"),
+        classes=names,
         framing=framing,
         model=model,
         weights=file,
@@ -186,8 +173,23 @@ def _is_none(weights: str | Path) -> bool:
     return str(weights).lower() == NO_WEIGHTS
 
 
-def _holds_photos(dataset: "Dataset", size: tuple[int, int] | None) -> bool:
-    return max(size or dataset.shape_for(_PHOTO_SIDE)[:2]) > 2 * backbones.SMALL_SIDE
+def _shape(
+    model: str, listed: Listing | None, published: bool, dataset: Dataset | None, size: tuple[int, int] | None
+) -> Shape:
+    """Published weights get the size that they were trained at. Others may be made for images that are smaller."""
+    from effbench.data.source import Shape
+
+    side = listed.height if listed else backbones.usual_side(model)
+    shape = dataset.shape_for(side) if dataset else Shape(side, side, 3)
+    if listed and (published or max(shape[:2]) > side):
+        shape = Shape(listed.height, listed.width, len(listed.mean) if published else shape.channels)
+    return shape._replace(height=size[0], width=size[1]) if size else shape
+
+
+def _bare_spec(shape: Shape, classes: tuple[str, ...]) -> ImageSpec:
+    """Enough to build the network."""
+    numbers = tuple(map(str, range(len(classes) or 2)))
+    return ImageSpec(**shape._asdict(), classes=numbers, mean=(0.0,), std=(1.0,))
 
 
 def _training_defaults(model: str, found: Findings) -> dict[str, Any]:
@@ -195,48 +197,3 @@ def _training_defaults(model: str, found: Findings) -> dict[str, Any]:
     if found.class_count is not None and not backbones.is_built_in(model):
         return dict(_FINE_TUNING)
     return {} if found.has_batch_norm else {"adam_rate": _ADAM_RATE}
-
-
-def _published_file(listing: Listing, progress: Progress) -> HashedFile:
-    if (path := downloads.downloaded(listing)) is None:
-        with progress.stage(f"Downloading {listing.name}"):
-            path = downloads.download(listing)
-    return HashedFile.read(path)
-
-
-def _listing(model: str) -> Listing:
-    def look_up() -> Listing:
-        from effbench_methods.backbones import libraries
-
-        return libraries.look_up(model)
-
-    return _remembered(Listing, model, look_up)
-
-
-def _findings(model: str, shape: "Shape", classes: tuple[str, ...], file: HashedFile | None) -> Findings:
-    def examine() -> Findings:
-        from effbench_methods.backbones import inspection
-
-        spec = ImageSpec(**shape._asdict(), classes=classes, mean=(0.0,), std=(1.0,))
-        return inspection.examine(model, spec, file and file.path)
-
-    if backbones.is_factory(model):  # It may read any file, so only running it shows whether it has changed.
-        return examine()
-    if backbones.is_built_in(model) and file is None:
-        return Findings(channels=shape.channels, class_count=None, has_batch_norm=model != "small-vit")
-    return _remembered(Findings, [model, shape, file and file.sha256], examine)
-
-
-def _remembered(kind: type[Card], inputs: object, make: Callable[[], Card]) -> Card:
-    code = keys.code_digest(Path(backbones.__file__).parent)
-    path = cache_folder() / "models" / f"{keys.digest([inputs, _libraries(), code])}.json"
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, msgspec.DecodeError):
-        card = make()
-    atomic.write(path, msgspec.json.encode(card))
-    return card
-
-
-def _libraries() -> list[str]:
-    return [version("timm"), version("torchvision")]

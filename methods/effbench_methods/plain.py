@@ -63,7 +63,7 @@ class Recipe:
     drops: tuple[float, ...] = ()  # For "steps": the shares of the training after which the rate falls tenfold.
     label_smoothing: float = 0.1
     teacher_share: float = 0.0  # Of the loss, that is learned from the run's reference in place of the labels.
-    shift_px: int | None = None  # None: a sixteenth of the image's side.
+    shift_px: int | None = None  # None: a sixteenth of the image's side, or for photos a random zoom.
     flip: bool | None = None  # None: colour images only, as grey ones are often digits or letters.
     alternate_flips: bool = True  # Otherwise at random.
     max_images: int | None = None

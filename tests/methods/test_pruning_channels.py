@@ -137,7 +137,7 @@ def test_the_budget_is_taken_from_what_scores_least():
     plan = allocator.greedy(allocator.whole(), 0.8, channels, branches)
     unbroken = allocator.greedy(allocator.whole(), 0.8, channels, None)
 
-    narrowed = {[*g.writers][0]: width for g, width in zip(groups, plan.widths, strict=True) if width < g.width}
+    narrowed = {min(g.writers): width for g, width in zip(groups, plan.widths, strict=True) if width < g.width}
     assert (narrowed, plan.present.tolist()) == ({"layer3.0.conv1": 48}, [True, False, True, True])
     assert unbroken.present.all()
     assert allocator.cost(unbroken) <= 0.8

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from effbench_methods.errors import MethodError
@@ -15,9 +16,11 @@ if TYPE_CHECKING:
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # Read when huggingface_hub is imported, which timm does.
 
 DEFAULT = "small-resnet"
+SMALL_VIT = "small-vit"
+PHOTO_SIDE = 224
 SMALL_SIDE = 32  # Our own networks are all made for images of about this side.
 _RESNETS = ("resnet20", "resnet32", "resnet44", "resnet56")
-NAMES = (DEFAULT, *_RESNETS, "vgg16", "wrn-28-2", "mobilenet-v1", "mobilenet-v2", "small-vit")
+NAMES = (DEFAULT, *_RESNETS, "vgg16", "wrn-28-2", "mobilenet-v1", "mobilenet-v2", SMALL_VIT)
 _WIDE = re.compile(r"wrn-([1-9]\d?)-([1-9]\d?)", re.ASCII)
 _LIBRARY = re.compile(r"((timm|torchvision)/)?\w+(\.[\w.-]+)?|vit-tiny", re.ASCII)
 _FACTORY = re.compile(r"(\w+(\.\w+)*|.+\.py):\w+(\.\w+)*")
@@ -25,6 +28,11 @@ _FACTORY = re.compile(r"(\w+(\.\w+)*|.+\.py):\w+(\.\w+)*")
 
 def is_built_in(name: str) -> bool:
     return name in NAMES or bool(_WIDE.fullmatch(name))
+
+
+def usual_side(name: str) -> int:
+    """Of the images that a network is taken to be made for, where no library says."""
+    return SMALL_SIDE if is_built_in(name) else PHOTO_SIDE
 
 
 def is_factory(name: str) -> bool:
@@ -44,8 +52,6 @@ def check_name(name: str) -> None:
     if (wide := _WIDE.fullmatch(name)) and int(wide[1]) not in range(10, 100, 6):
         raise MethodError(f"The depth of {name} must be 6n + 4, such as 16, 22, 28 or 40.")
     if not (is_built_in(name) or is_factory(name) or _LIBRARY.fullmatch(name)):
-        from difflib import get_close_matches
-
         raise unknown(name, get_close_matches(name, NAMES, 1, cutoff=0.8))
 
 
@@ -75,7 +81,7 @@ def _network(name: str, spec: ImageSpec) -> nn.Module:
     ends = spec.channels, len(spec.classes)
     if name == DEFAULT:
         return ResNet(*ends, blocks_per_stage=2, stem_stride=2, project=True)
-    if name == "small-vit":
+    if name == SMALL_VIT:
         return libraries.create("vit-tiny", spec, patch_size=4, embed_dim=64, depth=4, num_heads=4, mlp_ratio=2)
     if name == "mobilenet-v1":
         return mobilenet_v1(*ends)

@@ -26,6 +26,6 @@ class Findings:
 
     channels: int
     class_count: int | None  # That its weights were trained for: 0 if they have no head, None if there are none.
-    has_batch_norm: bool
+    has_batch_norm: bool = True
     digest: str = ""  # Of a factory's code and of what it returns.
-    listing: Listing | None = None  # Where a factory returns one of timm's pretrained networks.
+    listing: Listing | None = None  # Where its weights are a library's published ones.

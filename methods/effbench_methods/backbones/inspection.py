@@ -10,7 +10,9 @@ from torch import nn
 from effbench_methods import backbones
 from effbench_methods.backbones import adaptive_checkpoints, factory, heads, libraries, weights
 from effbench_methods.backbones.cards import Findings
-from effbench_methods.errors import MethodError
+from effbench_methods.errors import MethodError, VariantError
+from effbench_methods.export import float_graph
+from effbench_methods.export.classifier import Classifier
 from effbench_methods.plain import ImageSpec
 from effbench_methods.training.loop import seeded
 
@@ -47,7 +49,18 @@ def examine(model: str, spec: ImageSpec, checkpoint: Path | None) -> Findings:
     first, last = (state.get(f"{layer}.weight") for layer in (used[0], used[-1]))
     if first is not None and first.ndim == 4 and first.shape[1] in (1, 3):
         found = replace(found, channels=first.shape[1])
+    weights.load_pretrained(model, replace(spec, channels=found.channels), checkpoint, new_head=True)
     return replace(found, class_count=len(last) if last is not None and last.ndim else 0)
+
+
+def require_export(model: str, spec: ImageSpec) -> None:
+    with seeded(0):
+        classifier = Classifier(backbones.create(model, spec), spec).eval()
+        heads.trial(classifier, spec, model)
+        try:
+            float_graph.trace(classifier, torch.rand(3, spec.channels, spec.height, spec.width))
+        except VariantError as error:
+            raise MethodError(f"{model} cannot be used at {spec.width} x {spec.height}. {error}") from error
 
 
 def _working(model: str, spec: ImageSpec) -> tuple[nn.Module, list[str], int]:
