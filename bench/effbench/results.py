@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Sources = list[tuple[RunFolder, Sheet]]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Section:
     """The variants measured under one condition. They share a reference, which comes first, and a front."""
 

@@ -8,7 +8,7 @@ from effbench.wording import one_line
 
 _OPTIONS: dict[str, Callable[[Setting], object]] = {
     "--device": lambda setting: setting.device,
-    "--power-mode": lambda setting: setting.machine["board"]["power_mode"],
+    "--power-mode": lambda setting: setting.machine["board"]["power_mode"] or "",
     "--batch": lambda setting: setting.condition.batch,
     "--threads": lambda setting: setting.condition.threads,
     "--fps": lambda setting: setting.condition.fps or 0,
@@ -41,7 +41,7 @@ def select(settings: Sequence[Setting], wanted: Mapping[str, object]) -> int:
 
 
 def _text(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def _list(texts: Iterable[str]) -> str:

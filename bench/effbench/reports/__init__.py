@@ -6,7 +6,7 @@ from pathlib import Path
 from effbench import atomic
 from effbench.errors import InputError
 from effbench.folder import RunFolder
-from effbench.reports import documents, plot, style
+from effbench.reports import documents, plot, published, style
 from effbench.reports.documents import Picture
 from effbench.reports.techniques import all_charts
 from effbench.results import Results, combine, run_folders
@@ -30,7 +30,8 @@ def draw(sources: Sequence[RunFolder], destination: RunFolder) -> Results:
     with style.styled():
         front = plot.compose(results)
         png, svg = style.png(front), style.svg(front)
-        pictures = [Picture(f"plots/{c.name}.png", c.caption, style.png(c.figure)) for c in all_charts(results)]
+        charts = published.charts(results) + all_charts(results)
+        pictures = [Picture(f"plots/{chart.name}.png", chart.caption, style.png(chart.figure)) for chart in charts]
     contents = {
         "results.csv": csv_text(rows(results)).encode(),
         "layers.csv": csv_text(layer_rows(results)).encode(),

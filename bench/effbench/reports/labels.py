@@ -7,10 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.text import Annotation
 from numpy.typing import NDArray
 
+from effbench.wording import one_line
+
 _DISTANCES_PT = (7, 14, 24, 38, 56, 80, 110)
 _ANGLES = np.radians([135, 90, 180, 45, 112, 158, 0, 315, 270, 225, 68, 22, 338, 292, 248, 202])
 _MARK_PT = 5
 _PADDING_PT = 1.5
+
+
+def shortened(name: str) -> str:
+    return one_line(name if len(name) <= 32 else f"{name[:18]}…{name[-13:]}")
 
 
 def place(axes: Axes, labels: Sequence[tuple[str, float, float]], marks: Sequence[tuple[float, float]]) -> None:
@@ -38,7 +44,7 @@ def place(axes: Axes, labels: Sequence[tuple[str, float, float]], marks: Sequenc
                 if inside and not _overlaps(box, taken).any() and not _overlaps(box, leaders).any():
                     path = np.linspace(anchor + _DISTANCES_PT[0] * direction, near, distance // 3)
                     dots = np.hstack([path, path])
-                    crossings = sum(_overlaps(dot, taken).any() for dot in dots[1:])
+                    crossings = int(_overlaps(dots[1:, None], taken).any(axis=1).sum())
                     options.append((distance + rank / 2 + 12 * crossings, centre, near, box, dots))
             if options and min(option[0] for option in options) < distance + 10:
                 break
@@ -58,4 +64,4 @@ def _annotation(axes: Axes, text: str, x: float, y: float) -> Annotation:
 
 
 def _overlaps(box: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return np.asarray(((box[:2] < others[:, 2:]) & (box[2:] > others[:, :2])).all(axis=1))
+    return np.asarray(((box[..., :2] < others[:, 2:]) & (box[..., 2:] > others[:, :2])).all(axis=-1))

@@ -2,8 +2,9 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -12,6 +13,21 @@ from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+
+# A chain has a shade near that of its first technique. All of them show on white and on black.
+_METHOD_COLOURS = {
+    "adaptive-depth": "#0072B2",
+    "adaptive-depth+pruning": "#56B4E9",
+    "adaptive-depth+quantization": "#7A66E8",
+    "adaptive-depth+pruning+quantization": "#00AFAF",
+    "once-for-all": "#D55E00",
+    "once-for-all+pruning": "#E69F00",
+    "once-for-all+quantization": "#C22F50",
+    "once-for-all+pruning+quantization": "#96734B",
+    "pruning": "#009E73",
+    "pruning+quantization": "#8DB82E",
+    "quantization": "#CC79A7",
+}
 
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
@@ -35,6 +51,14 @@ class Chart(NamedTuple):
     name: str  # Of its file.
     caption: str
     figure: Figure
+
+
+def method_colours(methods: Iterable[str]) -> dict[str, str]:
+    """The same in every plot. Methods from other packages get the colours that are left."""
+    known = _METHOD_COLOURS | {"dense": "black"}
+    present = list(dict.fromkeys(methods))
+    spare = cycle([colour for method, colour in _METHOD_COLOURS.items() if method not in present] or COLOURS)
+    return {method: known.get(method) or next(spare) for method in present}
 
 
 @contextmanager

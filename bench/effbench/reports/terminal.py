@@ -1,5 +1,7 @@
 """A run's summary on standard output: conditions, figures, and last the verdict."""
 
+from itertools import zip_longest
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -7,8 +9,11 @@ from rich.table import Table
 from effbench.reports import view
 from effbench.results import Results
 from effbench.verdict import recommended
+from effbench.wording import heading, one_line
 
 _PIPED_WIDTH = 200
+_MAX_ROWS = 40
+_MAX_SECTIONS = 12
 
 
 def plain_console() -> Console:
@@ -20,27 +25,36 @@ def plain_console() -> Console:
 
 
 def show(results: Results) -> None:
-    console = plain_console()
-    console.print("\n" + "\n".join(results.titles), style="bold")
-    for section in results.sections:
-        console.print(f"\n{view.heading(section)}, {section.setting.runtime}")
-        for table in filter(None, [view.figures(section, brief=True), view.operators(section)]):
+    console, sections = plain_console(), view.featured(results.sections, _MAX_SECTIONS)
+
+    def say(text: object, style: str | None = None, gap: bool = False) -> None:
+        console.print("\n" * gap + one_line(text), style=style)
+
+    for index, title in enumerate(results.titles):
+        say(title, "bold", gap=not index)
+    for note in results.notes:
+        say(note, "dim")
+    for section in sections:
+        say(f"{heading(section.setting)}, {section.setting.runtime}", gap=True)
+        figures = view.figures(section, brief=True, most=_MAX_ROWS)
+        for table in filter(None, [figures, view.operators(section)]):
             console.print(_grid(table), soft_wrap=False)
-        for note in view.notes(section):
-            console.print(note, style="yellow" if note.startswith("Warning") else "dim")
+        for note in filter(None, [figures.caption, *view.notes(section)]):
+            say(note, "yellow" if note.startswith("Warning") else "dim")
     for failure in results.failures:
-        console.print(f"Failed: {failure}", style="red")
-    console.print(f"\nReport: {results.folder / 'report.html'}")
-    for section in results.sections:
-        console.print(f"\nVerdict for {view.heading(section)}", style="bold")
+        say(f"Failed: {failure}", "red")
+    more = len(results.sections) - len(sections)
+    say(f"Report: {results.folder / 'report.html'}" + f" (with {more} more conditions)" * bool(more), gap=True)
+    for section in sections:
+        say(f"Verdict for {heading(section.setting)}", "bold", gap=True)
         for line in [*section.verdict, f"File: {recommended(section).path}"]:
-            console.print(f"  {line}")
+            say(f"  {line}")
 
 
 def _grid(table: view.Table) -> Table:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(table.headers):
         grid.add_column(header, justify="right" if index else "left", overflow="fold")
-    for cells, emphasised in zip(table.cells, table.emphasised, strict=True):
-        grid.add_row(*cells, style="bold" if emphasised else None)
+    for cells, emphasised in zip_longest(table.cells, table.emphasised):
+        grid.add_row(*map(one_line, cells), style="bold" if emphasised else None)
     return grid

@@ -1,56 +1,83 @@
 """A section as the cells and sentences that the terminal, the Markdown and the HTML all show."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, stdev
 
 from effbench.points import Point
 from effbench.results import Results, Section
-from effbench_devices.statistics import Estimate
+from effbench.verdict import recommended
+from effbench.wording import counted, number, plus_minus
 
 _LISTED_OPERATORS = 8
+_LISTED_NAMES = 6
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
     headers: list[str]
     cells: list[list[str]]
-    emphasised: list[bool]
+    emphasised: list[bool] = field(default_factory=list)  # For each row.
+    marks: dict[tuple[int, int], str] = field(default_factory=dict)  # The page's CSS classes, by row and column.
+    caption: str = ""
 
 
-def heading(section: Section) -> str:
-    setting, condition = section.setting, section.setting.condition
-    threads = f"{condition.threads} thread{'s' * (condition.threads > 1)}"
-    pace = f"{condition.fps:g} fps" if condition.fps else None
-    parts = [setting.hardware, setting.machine["board"]["power_mode"], f"batch {condition.batch}", threads, pace]
-    return f"{setting.device} ({', '.join(filter(None, parts))})"
+def roles(section: Section) -> dict[Point, str]:
+    """The variants that every plot and table must show."""
+    found = {section.points[0]: "reference"} | ({section.plain_int8: "plain int8"} if section.plain_int8 else {})
+    best = recommended(section)
+    return found | {best: found.get(best, "verdict")}
 
 
-def figures(section: Section, brief: bool = False) -> Table:
+def featured(sections: Sequence[Section], most: int) -> list[Section]:
+    """Where there is no room for all: every device's first condition, then every device's second, and so on."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for section in sections:
+        turns.append(seen[section.setting.device])
+        seen[section.setting.device] += 1
+    return [sections[index] for index in sorted(sorted(range(len(sections)), key=turns.__getitem__)[:most])]
+
+
+def by_speed(points: Sequence[Point]) -> list[Point]:
+    return sorted(points, key=lambda point: point.latency_ms.value)
+
+
+def figures(section: Section, brief: bool = False, most: int | None = None) -> Table:
     """The variants, fastest first. Columns that are empty throughout are left out."""
+    points, caption = section.points, ""
+    if most and len(points) > most:
+        named = roles(section)
+        kept = [point for point in by_speed(points) if point.on_front and point not in named]
+        points = [*named, *kept[:: -(-len(kept) // (most - len(named))) or 1]]
+        caption = f"{len(points)} of {len(section.points):,} variants, along the front. results.csv has them all."
     columns: dict[str, Callable[[Point], str]] = {
         "Variant": lambda p: p.variant,
-        "Top-1 %": lambda p: _plus_minus(p.top1_pct, ".2f", ".1f"),
-        "Latency ms": lambda p: _plus_minus(p.latency_ms, "#.3g", ".1g"),
-        "Speed-up": lambda p: "reference" if p is section.points[0] else _plus_minus(p.speedup, ".2f", ".1g"),
-        "Energy mJ": lambda p: _plus_minus(p.energy_mj, "#.3g", ".1g"),
+        "Top-1 %": lambda p: plus_minus(p.top1_pct, ".2f", ".1f"),
+        "Over starts %": _starts,
+        "Latency ms": lambda p: plus_minus(p.latency_ms),
+        "Speed-up": lambda p: "1 (reference)" if p is section.points[0] else plus_minus(p.speedup, ".2f"),
+        "Energy mJ": lambda p: plus_minus(p.energy_mj),
         "Missed frames": _missed,
         "Front": lambda p: "yes" if p.on_front else "tied" if p.tied_with else "",
     }
     if not brief:
         columns |= {
-            "Validation %": lambda p: _number(p.val_top1_pct, ".2f"),
-            "p99 ms": lambda p: _number(p.p99_ms, "#.3g"),
-            "Power W": lambda p: _number(p.power_w, "#.3g"),
-            "Memory MB": lambda p: _number(p.peak_memory_mb, ".0f"),
-            "Million MACs": lambda p: _number(p.file.macs and p.file.macs / 1e6, "#.3g"),
-            "Integer convs %": lambda p: _number(p.integer_convs_pct, ".0f"),
+            "Validation %": lambda p: number(p.val_top1_pct, ".2f"),
+            "p99 ms": lambda p: number(p.p99_ms),
+            "Power W": lambda p: number(p.power_w),
+            "Memory MB": lambda p: f"{p.peak_memory_mb:,.0f}",
             "Size kB": lambda p: f"{p.file.size_bytes / 1e3:,.0f}",
+            "Million MACs": lambda p: number(p.file.macs and p.file.macs / 1e6),
+            "Input": lambda p: f"{p.file.resolution[1]}x{p.file.resolution[0]}" if p.file.resolution else "",
+            "Integer convs %": lambda p: number(p.integer_convs_pct, ".0f"),
+            "Worst class, points": lambda p: _worst_class(section, p),
         }
-    points = sorted(section.points, key=lambda point: point.latency_ms.value)
-    shown = {header: cell for header, cell in columns.items() if any(map(cell, points))}
-    cells = [[cell(point) for cell in shown.values()] for point in points]
-    return Table(list(shown), cells, [point.on_front for point in points])
+    points = by_speed(points)
+    shown = {header: texts for header, cell in columns.items() if any(texts := list(map(cell, points)))}
+    cells = [list(row) for row in zip(*shown.values(), strict=True)]
+    return Table(list(shown), cells, [point.on_front for point in points], caption=caption)
 
 
 def operators(section: Section) -> Table | None:
@@ -65,7 +92,7 @@ def operators(section: Section) -> Table | None:
             cells.append(
                 [point.variant, op, str(len(each_ms)), f"{sum(each_ms):.3f}", f"{sum(each_ms) / total_ms:.0%}"]
             )
-    return Table(["Variant", "Operator", "Nodes", "Time ms", "Share"], cells, [False] * len(cells)) if cells else None
+    return Table(["Variant", "Operator", "Nodes", "Time ms", "Share"], cells) if cells else None
 
 
 def notes(section: Section) -> list[str]:
@@ -78,10 +105,11 @@ def notes(section: Section) -> list[str]:
         for warning in point.warnings:
             variants[f"Warning: {warning}"].append(point.variant)
         if point.resize_ms:
-            resize_ms = _plus_minus(point.resize_ms, "#.3g", ".1g")
-            variants[f"Resizing a frame takes another {resize_ms} ms."].append(point.variant)
+            variants[f"Resizing a frame takes another {plus_minus(point.resize_ms)} ms."].append(point.variant)
+        if (worst := section.worst_class(point)) and worst.is_lost:
+            variants["Warning: Some variants lose a class that the reference knows."].append(point.variant)
     for text, names in variants.items():
-        lines.append(text if len(names) == len(section.points) else f"{text} ({', '.join(names)})")
+        lines.append(text if len(names) == len(section.points) else f"{text} ({some(names)})")
     if copies_ms := [point.copy_ms for point in section.points if point.copy_ms]:
         lines.append(f"Copies to and from the GPU take up to {max(copies_ms):.3g} ms more a call.")
     return lines
@@ -90,6 +118,7 @@ def notes(section: Section) -> list[str]:
 def conditions(section: Section) -> dict[str, str]:
     setting, machine = section.setting, section.setting.machine
     meter = setting.meter_name and f"{setting.meter_name}, covering: {setting.meter_scope}"
+    calls = sorted(point.calls for point in section.points)
     listed = {
         "Runtime": setting.runtime,
         "Machine": f"{machine['processor']}, {machine['architecture']}, {machine['system']}",
@@ -97,6 +126,7 @@ def conditions(section: Section) -> dict[str, str]:
         "Governor": machine["governor"],
         "Reached through": setting.host and f"ssh {setting.host}",
         "Images": setting.data,
+        "Timed calls": f"{' to '.join(f'{count:,}' for count in dict.fromkeys([calls[0], calls[-1]]))} for each file",
         "Kind of int8": next((point.file.int8_scheme for point in section.points if point.file.int8_scheme), None),
         "Meter": meter,
         "Idle power": section.idle_power_w and f"{section.idle_power_w:.3g} W, included in every energy",
@@ -105,28 +135,34 @@ def conditions(section: Section) -> dict[str, str]:
     return {name: str(value) for name, value in listed.items() if value}
 
 
-def training_costs(results: Results) -> list[str]:
-    return [
-        f"{name}: {len(record.history)} epoch(s) in {record.time_s:.0f} s ({record.hardware})"
-        for name, record in results.trainings
-        if record.history
-    ]
+def training_costs(results: Results) -> Table | None:
+    trained = [(name, record) for name, record in results.trainings if record.history]
+    cells = [[name, str(len(record.history)), _duration(record.time_s), record.hardware] for name, record in trained]
+    caption = f"{counted(len(trained), 'training')}: {_duration(sum(record.time_s for _, record in trained))} in all."
+    return Table(["Candidate", "Epochs", "Time", "Hardware"], cells, caption=caption) if cells else None
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _LISTED_NAMES
+    return ", ".join(names[:_LISTED_NAMES]) + f" and {more:,} more" * (more > 0)
+
+
+def _duration(time_s: float) -> str:
+    if time_s < 120:
+        return f"{time_s:.{1 if time_s < 10 else 0}f} s"
+    return f"{time_s / 60:.1f} min" if time_s < 7200 else f"{time_s / 3600:.1f} h"
+
+
+def _starts(point: Point) -> str:
+    scores_pct = point.starts_top1_pct
+    return f"{fmean(scores_pct):.2f}, sd {stdev(scores_pct):.2f} of {len(scores_pct)}" if scores_pct else ""
+
+
+def _worst_class(section: Section, point: Point) -> str:
+    worst = section.worst_class(point)
+    return f"{worst.points:+.1f} {worst.name}{' (lost)' * worst.is_lost}" if worst else ""
 
 
 def _missed(point: Point) -> str:
     share_pct = point.missed_deadlines_pct
     return "" if share_pct is None else f"{share_pct * point.calls / 100:.0f} of {point.calls}"
-
-
-def _number(value: float | None, style: str) -> str:
-    if value is None:
-        return ""
-    # Significant digits, but never an exponent.
-    rounded = format(value, style)
-    return (f"{float(rounded):f}".rstrip("0") if "e" in rounded else rounded).rstrip(".")
-
-
-def _plus_minus(estimate: Estimate | None, style: str, error_style: str) -> str:
-    if estimate is None:
-        return ""
-    return f"{_number(estimate.value, style)} ± {_number((estimate.high - estimate.low) / 2, error_style)}"
