@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from packaging.requirements import Requirement
 
-TORCH = {"torch", "torchvision", "timm", "torch-pruning"}
+TORCH = {"torch", "torchvision", "timm", "torch-pruning", "huggingface-hub"}
 ROOT = Path(__file__).parents[1]
 DEPENDENCIES = [
     Requirement(line) for line in msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]["dependencies"]

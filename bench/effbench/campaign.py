@@ -53,7 +53,7 @@ class Campaign:
             work=work,
             finished=[c.name for c in candidates if c not in unfinished and c.name not in maker.left_out],
             notes=[f"Left out: {name}. {reason}" for name, reason in maker.left_out.items()],
-            image_bytes=dataset.undecoded_bytes(self._task.shape) if hasattr(dataset, "undecoded_bytes") else 0,
+            image_bytes=dataset.undecoded_bytes(self._task.shape) if dataset else 0,
             budget_s=self._budget.total_s * self._repeats if self._budget else None,
         )
 

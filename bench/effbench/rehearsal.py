@@ -39,9 +39,9 @@ class _EnoughError(Exception):
 class Rehearsal:
     def __init__(self, task: Task) -> None:
         self._task, self._materials = task, Materials(task.start)
-        counts = getattr(task.dataset, "counts", {"train": 9000, "test": 3000}) if task.dataset else {}
+        counts = task.dataset.counts if task.dataset else {}
         self.training_images = counts.get("train", 0)
-        self._scored_images = sum(counts.values()) - self.training_images
+        self._scored_images = len(task.dataset.scored_labels) if task.dataset else 0
 
     def lesson(self, candidate: Candidate) -> Lesson:
         """With the starting network in the place of any that is still to be trained."""

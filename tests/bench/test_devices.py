@@ -21,11 +21,6 @@ def sysroot(tmp_path, monkeypatch):
     return tmp_path / "sysroot"
 
 
-@pytest.fixture
-def tiny(tmp_path):
-    return {"data": small_fashion(tmp_path / "data"), "effort": "smoke", "out": tmp_path / "out", "quiet": True}
-
-
 def test_a_run_on_a_jetson_has_its_precisions_power_mode_and_energy(tiny, sysroot, monkeypatch):
     pretend_jetson(monkeypatch, sysroot)
 

@@ -24,17 +24,6 @@ source file"""
 SMOKE = ("run", "--suite", "adaptive-depth", "--effort", "smoke")
 
 
-@pytest.fixture
-def tiny(tmp_path):
-    """Arguments for a run of a second or two."""
-    return {"data": small_fashion(tmp_path / "data"), "effort": "smoke", "out": tmp_path / "out", "quiet": True}
-
-
-@pytest.fixture
-def no_training(monkeypatch):
-    monkeypatch.setattr(Trainer, "train", lambda *_, **__: pytest.fail("a training began"))
-
-
 def test_a_run_leaves_every_variant_in_every_report(smoke_run):
     folder, process = smoke_run
     rows = by_variant(folder)

@@ -1,0 +1,114 @@
+"""What is decided before a training: the plan, the time budget, and which candidates are worth it."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import effbench
+from effbench import budget, rehearsal, shortlist
+from effbench.planning import Work
+from effbench.shortlist import Known, Prospect
+from effbench_devices.statistics import Estimate
+from effbench_methods.plain import Recipe
+from tests.bench.support import bench
+
+
+@pytest.mark.usefixtures("no_training")
+def test_a_dry_run_prints_the_plan_and_leaves_nothing(tiny):
+    result = bench("run", "--suite", "adaptive-depth", "--data", tiny["data"], "--epochs", 900, "--dry-run")
+
+    rows = {line.split()[0]: line.split()[1:5] for line in result.stdout.splitlines()}
+    assert result.exit_code == 0
+    assert (rows["dense"], rows["depth"]) == (["900", "epoch(s)", "2", "file(s)"], ["900", "epoch(s)", "16", "file(s)"])
+    assert "MB of disk" in result.stdout
+    assert [path.name for path in tiny["data"].parent.iterdir()] == ["data"]
+
+
+def test_the_forecast_counts_the_steps_of_the_real_data_and_leaves_out_what_is_made(tiny, monkeypatch):
+    effbench.run("dense", **tiny)
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(rehearsal, "time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
+
+    plan = effbench.run("adaptive-depth", dry_run=True, **tiny)
+    longer = effbench.run("adaptive-depth", dry_run=True, epochs=100, **tiny)
+
+    assert (plan.finished, [work.name for work in plan.work]) == (["dense"], ["depth"])
+    assert longer.work[1].training_s == pytest.approx(100 * (144 // 64), abs=2)
+
+
+def test_a_long_run_prints_its_plan_first(tiny, monkeypatch, capsys):
+    monkeypatch.setattr(rehearsal, "_LONG_RUN_S", 0)
+    effbench.run("dense", **tiny | {"quiet": False})
+    shown = capsys.readouterr().err
+    assert 0 <= shown.index("Expect about") < shown.index("Training dense")
+
+
+@given(
+    total_s=st.floats(600, 100_000),
+    epoch_s=st.lists(st.floats(0.5, 30), min_size=4, max_size=4),
+    training_error=st.floats(0.85, 1.15),
+    other_error=st.floats(0.3, 3),
+)
+def test_a_budget_is_kept_although_the_forecasts_are_wrong(total_s, epoch_s, training_error, other_error):
+    now_s, recipe, images = 0.0, Recipe(epochs=5), 50_000
+    queue = [Work(name="", epochs=5, files=2, training_s=5 * each, other_s=10, disk_bytes=0) for each in epoch_s]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(budget.time, "monotonic", lambda: now_s)
+        kept = budget.Budget(total_s, started_s=0)
+        for stage, share in [(queue[:2], 0.4), (queue[2:3], 0.6), (queue[3:], 1)]:
+            deadline_s = kept.deadline_s(share)
+            for index, work in enumerate(stage):
+                allowed = kept.allow(stage[index:], deadline_s, recipe, images, vital=False)
+                epochs = allowed.epochs * (allowed.max_images or images) / images
+                now_s += training_error * epochs * work.training_s / 5 + other_error * work.other_s
+                kept.learn(work, other_error * work.other_s)
+
+    assert now_s == pytest.approx(total_s, rel=0.1)
+
+
+def test_a_short_budget_goes_to_the_first_candidates_and_always_to_the_reference():
+    work, recipe = Work(name="", epochs=5, files=2, training_s=500, other_s=30, disk_bytes=0), Recipe(epochs=5)
+    kept = budget.Budget(60)
+
+    first = kept.allow([work] * 4, kept.spent_s + 50, recipe, 50_000, vital=False)
+
+    assert (first.epochs, first.max_images) == (1, pytest.approx(10_000, rel=0.01))
+    assert kept.allow([work], kept.spent_s + 20, recipe, 50_000, vital=False).epochs is None
+    assert kept.allow([work], kept.spent_s + 20, recipe, 50_000, vital=True).epochs == 1
+
+
+def times(speedup):
+    return Estimate(speedup, speedup * 0.98, speedup * 1.02)
+
+
+def known(network, speedup, val_top1_pct):
+    return Known(
+        network=network, method=network[0], precision="int8", speedup=times(speedup), val_top1_pct=val_top1_pct
+    )
+
+
+FILES = [known("d", 1, 90), known("a1", 1.5, 89.5), known("a2", 2, 88.6), known("a3", 3, 80), known("o1", 4, 87)]
+
+
+def test_parents_are_each_methods_best_and_finalists_start_with_the_fastest_that_keeps_the_accuracy():
+    assert shortlist.champions([FILES]) == ["d", "a2", "o1"]
+    assert shortlist.finalists([FILES]) == ["a1", "d", "a2", "o1"]
+    assert shortlist.finalists([FILES, [FILES[0], known("a2", 9, 89.5)]])[:2] == ["a1", "a2"]
+
+
+@pytest.mark.parametrize(
+    ("parent", "speedup", "reason"),
+    [(2, 2.02, "not clearly faster than a2"), (2, 2.5, None), (3, 3.5, "o1 is as fast"), (3, 4.5, None)],
+)
+def test_only_what_can_reach_the_front_is_worth_training(parent, speedup, reason):
+    doubt = shortlist.why_hopeless(Prospect(FILES[parent], times(speedup)), FILES)
+    assert reason in doubt if reason else doubt is None
+
+
+def test_of_equally_fast_prospects_the_best_parents_is_kept_and_the_rest_span_the_range():
+    speedups = {"twin": (3, 5.1), "best": (0, 5), "slow": (1, 2), "middle": (1, 3), "fast": (3, 9)}
+    prospects = {name: Prospect(FILES[parent], times(speedup)) for name, (parent, speedup) in speedups.items()}
+
+    assert shortlist.spread(prospects, 9) == ["slow", "middle", "best", "fast"]
+    assert shortlist.spread(prospects, 2) == ["slow", "fast"]
+    assert shortlist.spread({}, 2) == []
