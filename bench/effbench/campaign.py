@@ -59,7 +59,7 @@ class Campaign:
 
     def run(self) -> Manifest:
         suite, maker = self._suite, self._maker
-        for note in self._notes:
+        for note in self._task.dataset.notes if self._task.dataset else ():
             self._progress.say(note)
         if unfinished := self._unfinished_listed():
             is_long = maker.rehearsal.is_long(unfinished * self._repeats + [s for g in suite.stages for s in g.steps])

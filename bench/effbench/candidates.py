@@ -54,7 +54,7 @@ class Task:
         inputs = {
             "start": self.start.key,
             "method": candidate.method,
-            "options": candidate.options,
+            "options": {name: value for name, value in candidate.options.items() if name != "search"},
             "recipe": candidate.recipe,
             "after": candidate.after and [self.training_key(candidate.after), candidate.choice],
             "teacher": candidate.teacher and self.training_key(candidate.teacher),

@@ -36,6 +36,7 @@ class Running:
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     resolution: int | Sequence[int] | None = None
+    classes: str | Path | None = None  # A file that names the model's outputs.
     effort: str = "quick"
     epochs: int | None = None
     seed: int | None = None
@@ -104,7 +105,9 @@ def _run(
     from effbench.reports import draw
     from effbench.survey import Survey
 
-    start = starting.find_start(what.data, what.model, what.weights, what.mean, what.std, what.resolution, progress)
+    start = starting.find_start(
+        what.data, what.model, what.weights, what.mean, what.std, what.resolution, progress, what.classes
+    )
     facts = {
         "channel_multiple": max(station.channel_multiple for station in stations),
         "widest_weight_bits": 7 if any(station.int8_scheme == "u8s7" for station in stations) else 8,

@@ -77,7 +77,10 @@ def write_run(path, variants, devices=("cpu",), batches=(1,), *, labels=None, na
         )
         if variant is variants[0]:
             timing.reference_ns = np.median(timing.bursts_ns, axis=2).tolist()
-        windows = [{"energy_j": (variant.energy_mj or 0) * slowness * k, "duration_s": 1, "calls": 1000} for k in workers.tolist()]
+        windows = [
+            {"energy_j": (variant.energy_mj or 0) * slowness * k, "duration_s": 1, "calls": 1000}
+            for k in workers.tolist()
+        ]
         energy = variant.energy_mj and stored(EnergyRecord(windows=windows, warnings=[]))
         return Entry(timing=stored(timing), energy=energy, **shared)
 
@@ -133,7 +136,9 @@ def crowd(count, with_energy=False, seed=0):
         test_pct = rng.uniform(15, 60) if index % 37 == 0 else 93.7 - 0.5 / share - rng.exponential(0.8)
         side = int(rng.choice([24, 28, 32]))
         name = f"{method.replace('adaptive-', '').replace('once-for-all', 'ofa').replace('+', '-')}-{index}-{precision}"
-        variants.append(variant(name, method, precision, share, test_pct, resolution=(side, side) if "once" in method else None))
+        variants.append(
+            variant(name, method, precision, share, test_pct, resolution=(side, side) if "once" in method else None)
+        )
     return variants
 
 

@@ -21,7 +21,9 @@ def test_a_method_from_another_package_runs_in_a_suite(tiny, tmp_path):
     (tmp_path / "package" / "pyproject.toml").write_text(project)
     (tmp_path / "mine.toml").write_text(suite)
     offline = ["--no-index", "--no-build-isolation", "--disable-pip-version-check"]
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *offline, "--target", "site", "./package"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", *offline, "--target", "site", "./package"], check=True
+    )
     paths = os.pathsep.join(filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")]))
 
     arguments = ("--effort", "smoke", "--data", tiny["data"], "--out", "out")

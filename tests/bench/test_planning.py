@@ -59,6 +59,8 @@ def test_a_budget_is_kept_although_the_forecasts_are_wrong(total_s, epoch_s, tra
             deadline_s = kept.deadline_s(share)
             for index, work in enumerate(stage):
                 allowed = kept.allow(stage[index:], deadline_s, recipe, images, vital=False)
+                if allowed.epochs is None:
+                    continue
                 epochs = allowed.epochs * (allowed.max_images or images) / images
                 now_s += training_error * epochs * work.training_s / 5 + other_error * work.other_s
                 kept.learn(work, other_error * work.other_s)

@@ -225,7 +225,7 @@ def test_bad_input_gets_one_message_and_exit_code_2_before_any_training(argument
         ('method = "adaptive-depth"\noptions = { temprature = 2 }', "Did you mean 'temperature'"),
         ('method = "adaptive-depth"\noptions = { feature_stages = [4] }', "must be from 1 to 3"),
         ('method = "dense"\ntraining = { epochs = "many" }', "Expected `int`, got `str` - at `epochs`"),
-        ('method = "dense"\ntraining = { schedule = "cosine" }', "Choose from: one-cycle, steps"),
+        ('method = "dense"\ntraining = { schedule = "flat" }', "one-cycle, steps"),
         ('method = "dense"\nafter = "nobody"', "must come after one of: dense"),
         ('method = "dense"\nafter = "dense"\nchoice = "TTT"', "choice must be one of"),
         ('method = "dense"\n[[candidates]]\nname = "x"\nmethod = "dense"', "Give each its own name"),

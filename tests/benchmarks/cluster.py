@@ -7,7 +7,7 @@ from effbench.cluster import Cluster
 from tests.bench.cluster import cluster
 from tests.benchmarks.support import scratch
 
-SUITE = 'training = { seed = [0, 1, 2, 3, 4, 5, 6, 7], epochs = 2 }'
+SUITE = "training = { seed = [0, 1, 2, 3, 4, 5, 6, 7], epochs = 2 }"
 times_s, make = [], Cluster.make
 
 

@@ -33,6 +33,7 @@ def run(
         typer.Option(metavar="NAME", help="all, adaptive-depth, once-for-all, pruning, quantization or a TOML file."),
     ],
     data: options.Data = None,
+    classes: options.Classes = None,
     model: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="A built-in, timm or torchvision name, or package.module:factory."),
@@ -80,6 +81,7 @@ def run(
 def profile(
     files: Annotated[list[Path], typer.Argument(metavar="FILE.onnx...", help="The first is the reference.")],
     data: options.Data = None,
+    classes: options.Classes = None,
     scale: Annotated[float | None, typer.Option(metavar="N", help="Divides each pixel. [default: 255]")] = None,
     mean: options.Mean = None,
     std: options.Std = None,

@@ -32,6 +32,7 @@ Fps = Annotated[list[str] | None, _text("Pace the calls as a camera would.", "RA
 MinCalls = Annotated[int | None, _text("Time each file at least this often; p99 needs 300.", "N")]
 Remeasure = Annotated[bool, typer.Option("--remeasure", help="Time and meter again, in place of reusing records.")]
 Data = Annotated[str | None, _text("A folder of images, a CSV, parquet or .npz files, or a known set.", "NAME|PATH")]
+Classes = Annotated[Path | None, _text("The names of the model's outputs, one on each line.", "FILE")]
 Mean = Annotated[str | None, _text("Subtracted from each channel, after scaling.", "R,G,B")]
 Std = Annotated[str | None, _text("Divides each channel, after the mean.", "R,G,B")]
 Resolution = Annotated[str | None, _text("The input's size in pixels, where the model leaves it open.", "N|WxH")]

@@ -15,7 +15,7 @@ from effbench_devices.toml_files import read_toml
 Table = dict[str, Any]
 
 _FOLDER = Path(__file__).parent
-_PATHS = ("data", "weights", "out")
+_PATHS = ("data", "weights", "classes", "out")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +64,7 @@ class RunOptions:
     mean: float | list[float] | None = None
     std: float | list[float] | None = None
     resolution: int | list[int] | None = None
+    classes: str | None = None
     effort: str | None = None
     epochs: int | None = None
     seed: int | None = None

@@ -22,6 +22,7 @@ from effbench_methods.training.step import Passes, passes_for
 from effbench_methods.training.team import Team, TeamPasses
 
 _WARM_UP_SHARE = 0.2
+_COSINE_WARM_UP_SHARE = 0.04
 
 
 @dataclass(kw_only=True)
@@ -99,6 +100,9 @@ def rate_factor(recipe: Recipe, progress: float) -> float:
     """The learning rate as a share of its peak, with `progress` from 0 to 1."""
     if recipe.schedule == "steps":
         return 0.1 ** sum(progress >= drop for drop in recipe.drops)
+    if recipe.schedule == "cosine":
+        falling = (progress - _COSINE_WARM_UP_SHARE) / (1 - _COSINE_WARM_UP_SHARE)
+        return progress / _COSINE_WARM_UP_SHARE if falling < 0 else (1 + math.cos(math.pi * falling)) / 2
     return min(progress / _WARM_UP_SHARE, (1 - progress) / (1 - _WARM_UP_SHARE))
 
 
