@@ -1,5 +1,6 @@
 """`bench profile`, on files as other people make them."""
 
+import json
 import shutil
 
 import numpy as np
@@ -10,7 +11,7 @@ import effbench
 from effbench import graph
 from effbench_devices.errors import JobFailedError
 from effbench_devices.station import Station
-from tests.bench.support import bench, bench_process, by_variant, read_rows, stamps, write_parquet
+from tests.bench.support import bench, bench_process, by_variant, encode, read_rows, stamps, write_parquet
 from tests.devices import models
 
 
@@ -202,3 +203,52 @@ def test_every_public_file_is_measured(public_data, tmp_path):
 def test_public_files_reach_their_known_accuracy(public_data, name, preprocessing, top1_pct):
     results = effbench.profile(public_data / "onnx" / f"{name}.onnx", data=public_data / "cifar10", **preprocessing)
     assert results.table["top1_pct"].tolist() == [pytest.approx(top1_pct, abs=0.011)]
+
+
+def as_effbench_made_it(path, classes, resize="bilinear, to 6 x 6 (width x height), without cropping"):
+    model = onnx.load(brightest_channel(path, "N, 3, 6, 6"))
+    model.producer_name = "effbench"
+    onnx.helper.set_model_props(model, {"classes": json.dumps(classes), "resize": resize})
+    onnx.save(model, path)
+    return path
+
+
+@pytest.fixture
+def framed_colours(tmp_path):
+    """Folders for blue and red, the last and first outputs. Each picture has its colour in a wide green frame."""
+    for name, channel in [("blue", 2), ("red", 0)]:
+        (tmp_path / "framed" / name).mkdir(parents=True)
+        picture = np.full((24, 24, 3), (0, 255, 0), np.uint8)
+        picture[6:18, 6:18] = np.eye(3)[channel] * 255
+        (tmp_path / "framed" / name / "1.png").write_bytes(encode(picture))
+    return tmp_path / "framed"
+
+
+def test_effbenchs_own_files_are_scored_by_their_class_names_and_resize_rule(tmp_path, framed_colours):
+    cropping = "bicubic, to 6 x 6 (width x height), from the central 0.5 of the largest part of that shape"
+    files = [
+        as_effbench_made_it(tmp_path / "crops.onnx", ["red", "green", "blue"], cropping),
+        as_effbench_made_it(tmp_path / "squeezes.onnx", ["red", "green", "blue"]),
+        as_effbench_made_it(tmp_path / "other.onnx", ["red", "green", "cyan"]),
+        as_effbench_made_it(tmp_path / "newer.onnx", ["red", "green", "blue"], "by some new rule"),
+    ]
+
+    result = bench("profile", *files, "--data", framed_colours, "--out", "out")
+
+    rows = by_variant(tmp_path / "out")
+    assert [row["top1_pct"] and float(row["top1_pct"]) for row in map(rows.get, (f.stem for f in files))] == [
+        100,
+        0,
+        "",
+        "",
+    ]
+    assert "images of blue, which the file must name" in result.stdout
+    assert "resize rule is not known" in result.stdout
+    assert effbench.load("out").notes == ["The validation split was made from 1 of the 2 test images."]
+
+
+def test_other_peoples_files_are_scored_by_a_class_file_and_a_crop(tmp_path, framed_colours):
+    (tmp_path / "names.txt").write_bytes(b"red\r\ngreen\r\nblue\r\n")
+    path = brightest_channel(tmp_path / "a.onnx", "N, 3, 6, 6")
+    results = effbench.profile(path, data=framed_colours, classes="names.txt", crop=0.5, quiet=True)
+    assert results.table["top1_pct"].tolist() == [100]

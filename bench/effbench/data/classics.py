@@ -28,8 +28,8 @@ _FORMAT_ERRORS = (pickle.UnpicklingError, struct.error, zlib.error)
 _Read = Callable[[Path], NDArray[Any]]
 
 
-def download(name: str) -> Source:
-    """Fetch one of NAMES into the cache, unless it is there."""
+def download(name: str) -> Path:
+    """The cache's folder for one of NAMES, which is fetched unless it is there."""
     root = cache_folder() / "downloads" / name
     done = root / "complete"
     if not done.exists():
@@ -42,10 +42,7 @@ def download(name: str) -> Source:
                 f"{name} could not be downloaded with torchvision. Give --data a folder that holds a copy. ({error})"
             ) from error
         done.touch()
-    source = read(root)
-    if source is None:
-        raise InputError(f"{root} no longer holds {name}. Delete that folder to download it again.")
-    return source
+    return root
 
 
 def read(root: Path) -> Source | None:

@@ -1,19 +1,22 @@
 """A data set's splits, and its images decoded once into a cache."""
 
 import math
+import shutil
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
 from functools import cached_property, partial
 from itertools import chain, compress, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from effbench import keys
-from effbench.data import decoding
+from effbench import atomic, keys
+from effbench.data import decoding, duplicates, fashion_mnist
 from effbench.data.decoding import Picture
+from effbench.data.duplicates import Side
 from effbench.data.labels import number_classes
+from effbench.data.layouts import read_source
 from effbench.data.pictures import SMALL_SIDE, UnreadableError, stored_shape
 from effbench.data.source import Shape, Source
 from effbench.data.splits import Split, Splits
@@ -33,22 +36,21 @@ class Dataset:
         self,
         name: str,
         location: Path,
-        source: Source,
         *,
         pretrained: bool,
         trains: bool,
         classes: Sequence[str],
         framing: Framing,
     ) -> None:
-        self.name, self.framing, self._source = _printable(name), framing, source
+        self._source = source = read_source(location)
+        self.name, self.framing, self._location = _printable(name), framing, location.resolve()
         self.classes, self._numbers, label_notes = number_classes(source, classes, pretrained)
         splits = Splits(source, self._numbers, pretrained, trains)
         self._train, self._validation, self._test = splits.train, splits.validation, splits.test
         self.validation_in_test = splits.validation_in_test
         self._notes = [*source.notes, *label_notes, *splits.notes]
-        self.on_decoded: Callable[[int, int], None] = lambda done, total: None  # For a progress bar.
-        self._version = keys.digest([source.fingerprint, keys.code_digest(Path(__file__).parent)])
-        self._home = cache_folder() / "images" / keys.digest(ascii(location.resolve()))
+        self.on_decoded: Callable[[int, int], None] | None = None  # For a progress bar.
+        self._version = _version_of(source)
         labels = {split: numbers.tobytes() for split, numbers in self._numbers.items()}
         parts = [
             split and (split.origin, split.chosen.tobytes()) for split in (self._train, self._validation, self._test)
@@ -61,6 +63,10 @@ class Dataset:
             return f"{self.name}: {self._test.size:,} test images, of which {validation}"
         return f"{self.name}: {self._test.size:,} test and {validation}"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process lists the images again, and only if it has to decode some."""
+        return {name: value for name, value in vars(self).items() if name != "_source"} | {"on_decoded": None}
+
     @property
     def fingerprint(self) -> str:
         """Changes with any image, label, split or the framing."""
@@ -68,8 +74,9 @@ class Dataset:
 
     @property
     def notes(self) -> list[str]:
-        """What the user should know, such as the splits that were made."""
-        return [_printable(note) for note in self._notes]
+        """What the user should know, such as the splits that were made. `training` adds any near-duplicates."""
+        found = self._duplicates_path.read_text("utf-8").splitlines() if self._duplicates_path.exists() else []
+        return [*map(_printable, self._notes), *found]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -83,8 +90,8 @@ class Dataset:
 
     def framed(self, framing: Framing) -> "Dataset":
         """The same images, for a model that wants them framed in another way."""
-        other = copy(self)
-        other.framing = framing
+        other = object.__new__(Dataset)
+        vars(other).update(vars(self), framing=framing)
         return other
 
     @property
@@ -126,6 +133,8 @@ class Dataset:
         if self._train is None:
             raise InputError(f"{self.name} has no train split. Add one, or measure finished files with bench profile.")
         path = self._decoded("train", [self._train], shape)
+        if self.name != fashion_mnist.NAME and not self._duplicates_path.exists():
+            atomic.write(self._duplicates_path, _printable("\n".join(self._duplicate_notes(path, shape))).encode())
         return np.load(path, mmap_mode="r"), self._labels(self._train)
 
     def validation(self, shape: Shape) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
@@ -138,13 +147,34 @@ class Dataset:
         most = _AGREEMENT_IMAGES if sample else None
         return HashedFile.read(self._decoded("sample" if sample else "scored", self._scored, shape, most))
 
-    def grade(self, predicted: NDArray[np.int64]) -> dict[str, NDArray[np.bool_]]:
-        """Which predictions are right, on the `test`, `validation` and `held_out` images."""
-        test, validation = np.split(predicted == self.scored_labels, [self._test.size])
+    def grade(
+        self, predicted: NDArray[np.int64], outputs: NDArray[np.int64] | None = None
+    ) -> dict[str, NDArray[np.bool_]]:
+        """Which predictions are right, on the `test`, `validation` and `held_out` images.
+
+        `outputs` is the model's number for each class, where that is not the data's.
+        """
+        wanted = self.scored_labels if outputs is None else outputs[self.scored_labels]
+        test, validation = np.split(predicted == wanted, [self._test.size])
         if self.validation_in_test:
             used = self._validation.chosen[self._test.chosen]
             return {"test": test, "validation": test[used], "held_out": test[~used]}
         return {"test": test, "validation": validation, "held_out": test}
+
+    @cached_property
+    def _source(self) -> Source:
+        source = read_source(self._location)
+        if _version_of(source) != self._version:
+            raise InputError(f"{self._location} has changed since the run began. Run the command again.")
+        return source
+
+    @property
+    def _folder(self) -> Path:
+        return cache_folder() / "images" / keys.digest(ascii(self._location)) / self._version
+
+    @property
+    def _duplicates_path(self) -> Path:
+        return self._folder / f"{self._content}-duplicates.txt"
 
     @property
     def _scored(self) -> list[Split]:
@@ -172,7 +202,7 @@ class Dataset:
             yield Picture(content, partial(self._source.place, split.origin, row))
 
     def _path(self, role: str, shape: Shape) -> Path:
-        return self._home / self._version / f"{self.fingerprint}-{role}-{'x'.join(map(str, shape))}.npy"
+        return self._folder / f"{self.fingerprint}-{role}-{'x'.join(map(str, shape))}.npy"
 
     def _decoded(self, role: str, splits: Sequence[Split], shape: Shape, most: int | None = None) -> Path:
         path, count = self._path(role, shape), sum(split.size for split in splits)
@@ -181,12 +211,35 @@ class Dataset:
         def advance(more: int) -> None:
             nonlocal done
             done += more
-            self.on_decoded(done, count)
+            if self.on_decoded:
+                self.on_decoded(done, count)
 
         if not decoding.is_whole(path, count, shape):
+            # Otherwise each picture added to a folder would leave another whole copy of it in the cache.
+            for outdated in set(self._folder.parent.glob("*")) - {self._folder}:
+                shutil.rmtree(outdated, ignore_errors=True)
             pictures = islice(chain.from_iterable(map(self._pictures, splits)), count)
             decoding.decode(path, pictures, count, shape, self.framing, advance)
         return path
+
+    def _duplicate_notes(self, train_path: Path, shape: Shape) -> list[str]:
+        assert self._train is not None
+        scored_path = self._decoded("scored", self._scored, shape)
+
+        def side(role: str, split: Split, path: Path, first: int = 0) -> Side:
+            rows = np.flatnonzero(split.chosen).tolist()
+            return Side(
+                role, path, range(first, first + len(rows)), lambda at: self._source.place(split.origin, rows[at])
+            )
+
+        sides = [side("training", self._train, train_path), side("test", self._test, scored_path)]
+        if not self.validation_in_test:
+            sides.insert(1, side("validation", self._validation, scored_path, self._test.size))
+        return duplicates.notes(sides)
+
+
+def _version_of(source: Source) -> str:
+    return keys.digest([source.fingerprint, keys.code_digest(Path(__file__).parent)])
 
 
 def _printable(text: str) -> str:

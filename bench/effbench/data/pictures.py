@@ -32,6 +32,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_QUARTER_TURNS = (5, 6, 7, 8)
 _LEAST_DRAFT_SIDE = 128
 _HUGE_PIXELS = 16_000_000
 _one_huge_picture = threading.Lock()  # Keeps memory from growing with the number of threads.
@@ -49,7 +50,7 @@ def stored_shape(content: Content) -> Shape:
     """Read from the header, where the format allows."""
     with _opened(content) as picture:
         width, height = picture.size
-        if picture.format != "TIFF" and "exif" in picture.info and _orientation(picture) in (5, 6, 7, 8):
+        if picture.format != "TIFF" and "exif" in picture.info and _orientation(picture) in _QUARTER_TURNS:
             width, height = height, width
         return Shape(height, width, 1 if picture.mode in _GREY_MODES else 3)
 
@@ -58,12 +59,7 @@ def to_array(content: Content, shape: Shape, framing: Framing) -> NDArray[np.uin
     if isinstance(content, np.ndarray) and not framing.crop_share and np.atleast_3d(content).shape == shape:
         return content.reshape(shape)
     with _opened(content) as picture:
-        # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
-        side = max(math.ceil(max(shape[:2]) / (framing.crop_share or 1)), _LEAST_DRAFT_SIDE)
-        picture.draft(None, (side, side))
-        with _one_huge_picture if picture.width * picture.height > _HUGE_PIXELS else nullcontext():
-            picture.load()
-            small = _framed(_upright(_plain(picture), _orientation(picture)), shape, framing)
+        small = _framed(picture, shape, framing)
         if to_srgb := "icc_profile" in picture.info and _to_srgb(picture.info["icc_profile"], small.mode):
             small = to_srgb.apply(small)
         mode = "L" if shape.channels == 1 else "RGB"
@@ -104,10 +100,22 @@ def _orientation(picture: Image.Image) -> Any:
         return 1
 
 
-def _upright(picture: Image.Image, orientation: Any) -> Image.Image:
-    """Pillow's own function also rewrites the tags, and fails on the odd ones that cameras leave."""
-    turn = _TURNS.get(orientation)
-    return picture if turn is None else picture.transpose(turn)
+def _framed(picture: Image.Image, shape: Shape, framing: Framing) -> Image.Image:
+    # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
+    side = max(math.ceil(max(shape[:2]) / (framing.crop_share or 1)), _LEAST_DRAFT_SIDE)
+    size, draft = picture.size, picture.draft(None, (side, side))
+    with _one_huge_picture if picture.width * picture.height > _HUGE_PIXELS else nullcontext():
+        picture.load()
+        orientation = _orientation(picture)
+        wanted = (shape.height, shape.width) if orientation in _QUARTER_TURNS else (shape.width, shape.height)
+        # The last row and column of a draft may lie partly outside the picture.
+        size, extent = (size, draft[1][2:]) if draft else (picture.size, picture.size)
+        part = _central_part(size, wanted, framing.crop_share) if framing.crop_share else (0, 0, 1, 1)
+        left, top, right, bottom = (share * side for share, side in zip(part, extent * 2, strict=True))
+        resampling = Image.Resampling[framing.interpolation.upper()]
+        small = _plain(picture).resize(wanted, resampling, (left, top, right, bottom))
+    # ImageOps.exif_transpose would also rewrite the tags, and fails on the odd ones that cameras leave.
+    return small.transpose(_TURNS[orientation]) if orientation in _TURNS else small
 
 
 def _plain(picture: Image.Image) -> Image.Image:
@@ -123,25 +131,15 @@ def _plain(picture: Image.Image) -> Image.Image:
     return picture if picture.mode in ("L", "RGB", "CMYK") else picture.convert("RGB")
 
 
-def _framed(picture: Image.Image, shape: Shape, framing: Framing) -> Image.Image:
-    box = None
-    if framing.crop_share:
-        # Rounded as timm and torchvision round when they resize and then crop, so that the pixels are theirs.
-        outer_width, outer_height = (math.floor(side / framing.crop_share) for side in (shape.width, shape.height))
-        if picture.width * outer_height > picture.height * outer_width:
-            outer_width = outer_height * picture.width // picture.height
-        else:
-            outer_height = outer_width * picture.height // picture.width
-        left, top = round((outer_width - shape.width) / 2), round((outer_height - shape.height) / 2)
-        box = (
-            left * picture.width / outer_width,
-            top * picture.height / outer_height,
-            (left + shape.width) * picture.width / outer_width,
-            (top + shape.height) * picture.height / outer_height,
-        )
-    elif picture.size == (shape.width, shape.height):
-        return picture
-    return picture.resize((shape.width, shape.height), Image.Resampling[framing.interpolation.upper()], box)
+def _central_part(size: tuple[int, int], wanted: tuple[int, int], share: float) -> tuple[float, float, float, float]:
+    """Left, top, right and bottom, as shares of the picture. They are rounded as timm's resize and crop round."""
+    width, height = (math.floor(side / share) for side in wanted)
+    if size[0] * height > size[1] * width:
+        width = height * size[0] // size[1]
+    else:
+        height = width * size[1] // size[0]
+    left, top = round((width - wanted[0]) / 2), round((height - wanted[1]) / 2)
+    return left / width, top / height, (left + wanted[0]) / width, (top + wanted[1]) / height
 
 
 @lru_cache(maxsize=32)

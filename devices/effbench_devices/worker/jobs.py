@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import hashlib
 import json
+import mmap
 import os
 import random
 import re
@@ -89,7 +90,8 @@ class Job:
         machine.keep_threads_apart(self._setup.threads)
         before = board.snapshot(machine.sysroot())
         in_order, burst_calls = [calls[index] for index in range(count)], self._request.get("burst_calls", 1)
-        bursts_ns = timing.rounds(in_order, self._request["fps"], self._status.set, self._setup.threads, burst_calls)
+        fps, share = self._request["fps"], self._request.get("share", 1.0)
+        bursts_ns = timing.rounds(in_order, fps, self._status.set, self._setup.threads, burst_calls, share)
         after = board.snapshot(machine.sysroot())
         return {"bursts_ns": bursts_ns, "state": after, "warnings": board.disturbances(before, after)}
 
@@ -113,6 +115,7 @@ class Job:
         `labels` are those of the first images, whose difficulty is 1 - softmax(scores)[label].
         """
         pixels = np.load(self._request["files"][1]["path"], mmap_mode="r")
+        pages: Any = pixels.base
         batch = _GPU_SCORING_BATCH if self._on_gpu else max(1, _SCORED_VALUES_PER_CALL // pixels[0].size)
         runner = self._load(0, batch)
         batch = runner.signature.batch or batch
@@ -122,12 +125,13 @@ class Job:
         for start in range(0, len(pixels), batch):
             # The last batch is filled up from the start: a new shape would be refused, or would need a new engine.
             chunk = pixels[np.arange(start, start + batch) % len(pixels)]
+            pages.madvise(mmap.MADV_DONTNEED)  # Otherwise the whole file ends up in this process's memory.
             scores = runner.predict(runner.signature.prepare(chunk, self._request["preprocessing"]))
             scores = scores.reshape(batch, -1)[: len(pixels) - start]
             if scores.shape[1] != self._request["class_count"]:
                 raise JobError(
                     f"The file scores {scores.shape[1]} classes, and the data has {self._request['class_count']}. "
-                    "Give the --data that it was trained for."
+                    "Give the --data that it was trained for, or the names of its outputs with --classes."
                 )
             if np.isnan(scores).any():
                 raise JobError("The file's outputs are not numbers. Check --scale, --mean and --std.")

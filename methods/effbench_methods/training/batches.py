@@ -1,5 +1,6 @@
-"""Training images, kept as bytes on the training device and augmented a batch at a time."""
+"""Training images, kept as bytes on the training device or read from disk, and augmented a batch at a time."""
 
+import mmap
 from collections.abc import Iterator
 from typing import Any, NoReturn, Protocol
 
@@ -12,6 +13,11 @@ from torch.nn import functional
 from effbench_methods.errors import MethodError
 from effbench_methods.plain import ImageSpec, Recipe
 
+_RESIDENT_BYTES = 256_000_000  # Images of up to this size in all stay on the training device.
+_PHOTO_SIDE = 96  # From here up, a zoom takes the place of the shift.
+_LEAST_AREA_SHARE = 0.6
+_WIDEST_STRETCH = 4 / 3
+
 
 class Epochs(Protocol):
     """What the training loop draws from."""
@@ -22,6 +28,8 @@ class Epochs(Protocol):
 
 
 class Batches:
+    share = slice(None)  # The rows of each batch that `epoch` yields, where several processes train together.
+
     def __init__(
         self,
         images: NDArray[np.uint8],
@@ -30,19 +38,26 @@ class Batches:
         recipe: Recipe,
         device: torch.device,
     ) -> None:
-        """`images` is N x H x W x C."""
+        """`images` is N x H x W x C. It may be mapped from a file that is larger than memory."""
         # Data sets are often sorted by class, and `sample` and `max_images` take the first images.
-        order = np.random.default_rng(recipe.seed).permutation(len(labels))[: recipe.max_images]
-        self._images = torch.from_numpy(images[order]).to(device)
-        self._labels = torch.from_numpy(labels[order]).to(device)
+        self._rows = np.random.default_rng(recipe.seed).permutation(len(labels))[: recipe.max_images]
+        self._labels = torch.from_numpy(labels[self._rows]).to(device)
+        self._zoom = recipe.shift_px is None and min(spec.height, spec.width) >= _PHOTO_SIDE
+        self._stored = images
+        self._resident: Tensor | None = None
+        if not self._zoom and len(self._rows) * images[0].nbytes <= _RESIDENT_BYTES:
+            self._resident = self._read(np.arange(len(self._rows)))
         self.spec = spec
         self._seed = recipe.seed
-        self._batch_size = min(recipe.batch_size, len(order))
+        self._batch_size = min(recipe.batch_size, len(self._rows))
         self._shift_px = min(spec.height, spec.width) // 16 if recipe.shift_px is None else recipe.shift_px
         self._flip = spec.channels == 3 if recipe.flip is None else recipe.flip
         self._alternate = recipe.alternate_flips
-        self._mean = 255 * torch.tensor(spec.mean, device=device).view(-1, 1, 1)
-        self._std = 255 * torch.tensor(spec.std, device=device).view(-1, 1, 1)
+        # Repeated along a row of pixels, since arithmetic on runs of three values is five times slower.
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device).expand(images.shape[2:]).contiguous()
+            for values in (spec.mean, spec.std)
+        )
 
     def __len__(self) -> int:
         """Steps in an epoch. The short last batch is dropped, so that every step has one shape."""
@@ -52,25 +67,54 @@ class Batches:
         """Shuffled, augmented and normalised batches, which depend only on the seed and `index`."""
         count, device = len(self._labels), self._labels.device
         rng = np.random.default_rng([self._seed, index])
-        order = torch.from_numpy(rng.permutation(count)).to(device)
+        order = rng.permutation(count)
         offsets = torch.from_numpy(rng.integers(2 * self._shift_px + 1, size=(count, 2))).to(device)
         # Showing each image both ways in turn teaches more than random flips (Jordan, 2024).
         turns = np.arange(count) + index if self._alternate else rng.integers(2, size=count)
-        mirrored = torch.from_numpy(turns % 2 == 1).to(device).view(-1, 1, 1, 1)
-        for rows in order.split(self._batch_size)[: len(self)]:
-            images = self._shifted(self._images[rows], offsets[rows])
-            if self._flip:
-                images = torch.where(mirrored[rows], images.flip(2), images)
-            yield self._normalised(images), self._labels[rows]
+        flips = (turns % 2 == 1) & self._flip
+        mirrored = torch.from_numpy(flips).to(device).view(-1, 1, 1, 1)
+        placed_order = torch.from_numpy(order).to(device)
+        for start in range(0, min(len(self), count // self._batch_size) * self._batch_size, self._batch_size):
+            step = slice(start, start + self._batch_size)
+            rows, placed_rows = order[step][self.share], placed_order[step][self.share]
+            if self._zoom:
+                images = self._zoomed(rows, flips[rows], rng)
+            else:
+                images = self._read(rows) if self._resident is None else self._resident[placed_rows]
+                images = self._shifted(images, offsets[placed_rows])
+                if self._flip:
+                    images = torch.where(mirrored[placed_rows], images.flip(2), images)
+            yield self._normalised(images), self._labels[placed_rows]
 
     def sample(self, count: int) -> Iterator[Tensor]:
         """Normalised batches of about `count` images in all, not augmented, and the same every time."""
-        for images in self._images.split(self._batch_size)[: min(len(self), max(1, count // self._batch_size))]:
-            yield self._normalised(images)
+        for step in range(min(len(self._rows) // self._batch_size, max(1, count // self._batch_size))):
+            yield self._normalised(self._read(np.arange(self._batch_size) + step * self._batch_size))
 
     def pixels(self, count: int) -> Tensor:
         """Images as an exported file takes them: N x C x H x W, from 0 to 1, on the CPU."""
-        return (self._images[:count].cpu().permute(0, 3, 1, 2) / 255).contiguous()
+        return (self._read(np.arange(min(count, len(self._rows)))).cpu().permute(0, 3, 1, 2) / 255).contiguous()
+
+    def _read(self, rows: NDArray[np.int64]) -> Tensor:
+        images = torch.from_numpy(np.asarray(self._stored)[self._rows[rows]])
+        _unmap(self._stored)
+        return images.to(self._labels.device)
+
+    def _zoomed(self, rows: NDArray[np.int64], flips: NDArray[np.bool_], rng: np.random.Generator) -> Tensor:
+        """A random part of each photo, enlarged. The parts of a batch share a size, so one call resizes them all."""
+        size = np.array(self._stored.shape[1:3])
+        area, aspect = rng.uniform(_LEAST_AREA_SHARE, 1), _WIDEST_STRETCH ** rng.uniform(-1, 1)
+        height, width = (size * np.sqrt(area * np.array([1 / aspect, aspect])).clip(max=1)).round().astype(int)
+        corners = rng.integers(size - (height, width) + 1, size=(self._batch_size, 2))[self.share]
+        stored = np.asarray(self._stored)
+        parts = np.empty((len(rows), height, width, stored.shape[3]), np.uint8)
+        for part, row, (y, x), flip in zip(parts, self._rows[rows], corners, flips, strict=True):
+            window = stored[row, y : y + height, x : x + width]
+            part[:] = torch.tensor(window).flip(1).numpy() if flip else window  # NumPy mirrors pixels slowly.
+        _unmap(self._stored)
+        images = torch.from_numpy(parts).to(self._labels.device).permute(0, 3, 1, 2)
+        images = images if images.is_cpu else images.float()  # Only a processor resizes bytes, and does so faster.
+        return functional.interpolate(images, size.tolist(), mode="bilinear").permute(0, 2, 3, 1)
 
     def _shifted(self, images: Tensor, offsets: Tensor) -> Tensor:
         count, height, width, _ = images.shape
@@ -80,7 +124,14 @@ class Batches:
 
     def _normalised(self, images: Tensor) -> Tensor:
         pixels = images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.channels_last)
-        return pixels.sub_(self._mean).div_(self._std)
+        pixels.permute(0, 2, 3, 1).sub_(self._mean).div_(self._std)
+        return pixels
+
+
+def _unmap(images: NDArray[np.uint8]) -> None:
+    """Give back the pages of a mapped file, which would otherwise add up in this process's memory."""
+    if isinstance(images.base, mmap.mmap) and not images.flags.writeable:
+        images.base.madvise(mmap.MADV_DONTNEED)
 
 
 class NoImages(Batches):

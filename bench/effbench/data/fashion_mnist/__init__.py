@@ -2,4 +2,5 @@
 
 from pathlib import Path
 
+NAME = "fashion-mnist-subset"
 FILE = Path(__file__).parent / "subset.npz"
