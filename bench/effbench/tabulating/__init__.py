@@ -1,0 +1,106 @@
+"""`bench table`: what each block of a space costs on a device."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from effbench import atomic
+from effbench.arguments import Measuring, image_size
+from effbench.errors import InputError
+from effbench.progress import Progress
+from effbench_devices import tables
+from effbench_devices.errors import DeviceError
+from effbench_devices.tables import CostTable
+from effbench_methods import backbones
+from effbench_methods.once_for_all.names import SPACES
+
+if TYPE_CHECKING:
+    from effbench_methods.interface import Catalogue
+
+ADAPTIVE_DEPTH = "adaptive-depth"
+_CSV_HEADER = b"block,latency_ms,"
+
+
+def cost_table(
+    space: str,
+    *,
+    out: str | Path | None = None,
+    csv: str | Path | None = None,
+    data: str | Path | None = None,
+    resolution: int | tuple[int, int] | None = None,
+    model: str | None = None,
+    quiet: bool = False,
+    **measuring: Any,
+) -> CostTable:
+    """Measure the table, and write it as JSON to `out` and as CSV to `csv` where those are given.
+
+    `data` and `resolution` set the images that it is for. The other keywords are those of `Measuring`.
+    """
+    how, size = Measuring(**measuring), image_size(resolution, "--resolution")
+    if space not in (*SPACES, ADAPTIVE_DEPTH):
+        raise InputError(f"Unknown space {space!r}. Choose from: {', '.join(SPACES)}, {ADAPTIVE_DEPTH}.")
+    if model is not None and space != ADAPTIVE_DEPTH:
+        raise InputError(f"--model is for --space {ADAPTIVE_DEPTH}. The space {space} has its own network.")
+    backbones.check_name(model or backbones.DEFAULT)
+    if len(how.devices()) > 1 or len(how.conditions()) > 1:
+        raise InputError("A table is for one --device, --batch, --threads and --fps. Make one for each.")
+    _check_outputs(out and Path(out), csv and Path(csv))
+    if find_spec("torch") is None:
+        raise InputError("bench table needs PyTorch on this machine, though not on a board. Install torch.")
+    progress = Progress(quiet)
+    with how.stations(progress) as (station,):
+        from effbench.table import csv_text
+        from effbench.tabulating.building import measure
+
+        table = measure(_catalogue(space, model, data, size, progress), station, how.conditions()[0], progress)
+    if out:
+        atomic.write(Path(out), table.json)
+    if csv:
+        atomic.write(Path(csv), csv_text(table.rows).encode())
+    return table
+
+
+def _check_outputs(out: Any, csv: Any) -> None:
+    """An earlier table may be replaced, and nothing else."""
+    if out and (out.suffix.lower() == ".csv" or (csv and out.resolve() == csv.resolve())):
+        raise InputError(f"{out} would hold the JSON that bench search reads. For a spreadsheet, add --csv FILE.csv.")
+    for path, is_table in ((out, _is_json_table), (csv, _is_csv_table)):
+        if path and path.exists() and not (path.is_file() and is_table(path)):
+            raise InputError(f"{path} is not a table of effbench's, and would be lost. Choose another name.")
+        if path:
+            with atomic.replacing(path.with_name(f".{path.name}.trial")) as trial:  # Fail before the measuring.
+                trial.touch()
+            path.with_name(f".{path.name}.trial").unlink()
+
+
+def _is_json_table(path: Path) -> bool:
+    try:
+        return bool(tables.read(path))
+    except DeviceError:
+        return False
+
+
+def _is_csv_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_CSV_HEADER)) == _CSV_HEADER
+
+
+def _catalogue(
+    name: str, model: str | None, data: str | Path | None, size: tuple[int, int] | None, progress: Progress
+) -> "Catalogue":
+    """For the images that a run with the same options would train on."""
+    from effbench.starting import NO_WEIGHTS, find_start
+    from effbench_methods.adaptive_depth import catalogue as adaptive_depth
+    from effbench_methods.once_for_all import catalogue, spaces
+    from effbench_methods.once_for_all.space import Images
+
+    model = (model or backbones.DEFAULT) if name == ADAPTIVE_DEPTH else f"ofa-{name}"
+    if data is None and not (backbones.is_built_in(model) and backbones.usual_side(model) == backbones.SMALL_SIDE):
+        images = spaces.IMAGENET
+    else:
+        start = find_start(data, model, NO_WEIGHTS, None, None, None, progress)
+        images = Images(start.shape.channels, start.shape.height, start.shape.width, len(start.classes))
+    images = images._replace(height=size[0], width=size[1]) if size else images
+    if name == ADAPTIVE_DEPTH:
+        return adaptive_depth.catalogue_of(model, images)
+    return catalogue.catalogue_of(spaces.space(name, images))
