@@ -63,14 +63,15 @@ def census(model: onnx.ModelProto, input_shape: tuple[int, ...], images: int = 1
 
     weights: dict[int, TensorProto] = {}
     others: dict[int, TensorProto] = {}
+    weighted_products: set[str] = set()
     for node in model.graph.node:
         weight_name = node.input[_WEIGHT_INPUT[node.op_type]] if node.op_type in _WEIGHT_INPUT else ""
         if (weight := stored(weight_name)) is not None:
             weights[id(weight)] = weight
-        # Of an addition's constants, only a matrix product's bias is a parameter; the others normalise the image.
-        is_bias = node.op_type == "Add" and any(
-            getattr(producers.get(n), "op_type", "") == "MatMul" for n in node.input
-        )
+            if node.op_type == "MatMul":
+                weighted_products.update(node.output)
+        # Of an addition's constants, only a linear layer's bias is a parameter. Others normalise the image or mask.
+        is_bias = node.op_type == "Add" and not weighted_products.isdisjoint(node.input)
         names = node.input[_BIAS_INPUT.get(node.op_type, len(node.input)) :][:1]
         for name in node.input[1:3] if node.op_type in _NORMS else node.input if is_bias else names:
             if (tensor := stored(name)) is not None:

@@ -1,6 +1,7 @@
 from copy import deepcopy
 from itertools import product
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -11,7 +12,8 @@ from torch import nn
 from effbench import graph
 from effbench_methods.adaptive_depth import AdaptiveDepth
 from effbench_methods.adaptive_depth.distillation import SelfDistillation, divergence, logit_divergence
-from effbench_methods.adaptive_depth.network import AdaptiveNetwork, SkipAwareNorm
+from effbench_methods.adaptive_depth.network import AdaptiveNetwork
+from effbench_methods.dense import Dense
 from effbench_methods.errors import MethodError
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Variant
@@ -38,6 +40,10 @@ def terms(network, labels=LABELS, feature_stages=()):
     return objective.losses(support.pixels(), labels)
 
 
+def doubled_norms(network):
+    return {name: switch for name, switch in network.switches.items() if isinstance(switch.full, nn.BatchNorm2d)}
+
+
 def with_gradient(network):
     return {name for name, parameter in network.named_parameters() if parameter.grad is not None}
 
@@ -50,14 +56,13 @@ def exported(network, skips):
     ("model", "mandatory", "skippable"), [("small-resnet", 1, 1), ("resnet20", 2, 1), ("resnet56", 5, 4)]
 )
 def test_the_first_half_of_a_stage_is_mandatory_rounded_up(model, mandatory, skippable):
-    stages = AdaptiveNetwork(support.fresh(model).network).stages.values()
-    assert [(len(stage.mandatory), len(stage.skippable)) for stage in stages] == [(mandatory, skippable)] * 3
+    network = AdaptiveNetwork(support.fresh(model).network)
+    assert network.skippable == [[f"layer{stage}.{mandatory + n}" for n in range(skippable)] for stage in (1, 2, 3)]
 
 
 def test_only_the_main_branches_of_mandatory_blocks_have_doubled_norms():
     network = AdaptiveNetwork(support.fresh().network)
-    doubled = {name for name, module in network.backbone.named_modules() if isinstance(module, SkipAwareNorm)}
-    assert doubled == {f"layer{stage}.mandatory.0.bn{norm}" for stage in (1, 2, 3) for norm in (1, 2)}
+    assert doubled_norms(network).keys() == {f"layer{stage}.0.bn{norm}" for stage in (1, 2, 3) for norm in (1, 2)}
 
 
 def test_converting_trained_weights_keeps_their_outputs_and_copies_each_norm():
@@ -65,11 +70,11 @@ def test_converting_trained_weights_keeps_their_outputs_and_copies_each_norm():
     network = AdaptiveNetwork(plain).eval()
 
     assert torch.equal(network(support.pixels(), "FFF"), plain(support.pixels()))
-    assert all(support.same_state(m.full, m.skipping) for m in network.modules() if isinstance(m, SkipAwareNorm))
+    assert all(support.same_state(m.full, m.skipping) for m in doubled_norms(network).values())
 
 
 @pytest.mark.parametrize("stage", range(3))
-@pytest.mark.parametrize(("part", "reached_by"), [("skippable.0.bn2", "F"), ("mandatory.0.bn1.skipping", "T")])
+@pytest.mark.parametrize(("part", "reached_by"), [("2.full.bn2", "F"), ("0.bn1.skipping", "T")])
 def test_a_change_reaches_exactly_the_variants_that_run_that_part(network, stage, part, reached_by):
     before = outputs(network)
     with torch.no_grad():
@@ -88,7 +93,7 @@ def test_each_term_trains_only_its_own_norms_and_distillation_leaves_skippable_b
 
     network.zero_grad()
     next(losses).backward()
-    assert everything - with_gradient(network) == {n for n in everything if ".full." in n or ".skippable." in n}
+    assert everything - with_gradient(network) == {n for n in everything if ".full." in n}
 
 
 def test_the_base_net_never_sees_a_label(network):
@@ -120,7 +125,7 @@ def test_after_one_step_doubled_norms_have_seen_one_batch_and_shared_ones_two(tm
 @pytest.mark.parametrize("images", [1, 16])
 def test_a_feature_term_is_the_divergence_of_a_stages_pooled_outputs(network, images):
     pixels, pooled = support.pixels(images), []
-    hook = network.stages["layer2"].register_forward_hook(lambda _, __, out: pooled.append(out.mean((2, 3))))
+    hook = network.backbone.layer2.register_forward_hook(lambda _, __, out: pooled.append(out.mean((2, 3))))
     network(pixels, "FFF"), network(pixels, "TTT")
     hook.remove()
 
@@ -194,6 +199,83 @@ def test_flags_must_be_explicit_and_complete(network, skips):
         network(support.pixels(1), skips)
 
 
-def test_a_network_without_stages_is_refused():
-    with pytest.raises(MethodError, match="residual stage"):
-        AdaptiveDepth().build(Variant(nn.Sequential(nn.Flatten(), nn.Linear(784, 10))))
+def test_statistics_are_estimated_afresh_after_more_training(network, tmp_path):
+    method, trainer = AdaptiveDepth(), support.trainer(tmp_path, max_images=16)
+    before = method.extract(network, "TFT", trainer).network
+    assert support.same_state(method.extract(network, "TFT", trainer).network, before)
+
+    method.fit(network, trainer)
+
+    assert not torch.equal(method.extract(network, "TFT", trainer).network.bn1.running_var, before.bn1.running_var)
+
+
+def test_networks_trained_separately_end_as_each_would_alone(tmp_path):
+    method, source = AdaptiveDepth(training="separate"), support.fresh()
+    networks, trainer = method.build(source), support.trainer(tmp_path, max_images=32)
+    method.fit(networks, trainer)
+    alone, own = AdaptiveNetwork(source.network).extract("TTF"), support.trainer(tmp_path / "alone", max_images=32)
+    Dense().fit(alone, own)
+
+    assert method.choices(networks) == ["TFF", "TTF", "TTT"]
+    ours, theirs = method.extract(networks, "TTF", trainer), Dense().extract(alone, "", own)
+    torch.testing.assert_close(ours.network.state_dict(), theirs.network.state_dict(), rtol=1e-3, atol=1e-4)
+    assert ours.facts == {"adaptive_depth": {"kind": "separate", "skips": "TTF"}}
+
+
+def test_dropping_blocks_changes_no_weight_and_needs_a_trained_network(tmp_path):
+    method, trainer = AdaptiveDepth(training="none", reestimate_norms=False), support.trainer(tmp_path)
+    plain = support.scramble_norms(support.fresh().network)
+    network = method.build(Variant(plain))
+    method.fit(network, trainer)
+
+    variant = method.extract(network, "TFF", trainer)
+
+    plain.layer1[1] = nn.Identity()
+    assert support.same_state(variant.network, plain)
+    assert variant.facts["adaptive_depth"]["kind"] == "dropped"
+    with pytest.raises(MethodError, match="needs a trained network"):
+        method.build(support.fresh())
+
+
+def test_a_blocks_residual_is_its_change_as_a_share_of_its_input(tmp_path):
+    plain, trainer = support.scramble_norms(support.fresh().network).eval(), support.trainer(tmp_path)
+    for values in (plain.layer2[1].bn2.weight, plain.layer2[1].bn2.bias):
+        nn.init.zeros_(values)
+    method = AdaptiveDepth(training="none", reestimate_norms=False)
+
+    rows = method.extract(method.build(Variant(plain)), "TTT", trainer).facts["adaptive_depth"]["residuals"]
+
+    source = plain.bn1(plain.conv1(torch.cat(list(trainer.batches.sample(64))))).relu()
+    expected = ((plain.layer1[0](source) - source).flatten(1).norm(dim=1) / source.flatten(1).norm(dim=1)).mean()
+    blocks = [(row["stage"], row["block"], row["skippable"]) for row in rows]
+    assert blocks == [(1, 1, False), (1, 2, True), (2, 2, True), (3, 2, True)]
+    assert (rows[0]["size"], rows[2]["size"]) == (pytest.approx(expected.item(), rel=1e-4), 0)
+
+
+def test_listed_variants_are_checked_before_training_and_are_the_only_ones_made(network, tmp_path):
+    method = AdaptiveDepth(variants=("TTT", "FTF"))
+    assert method.choices(network) == ["TTT", "FTF"]
+    assert method.switchable(network, support.trainer(tmp_path)) is None
+    with pytest.raises(MethodError, match="3 letters"):
+        AdaptiveDepth(variants=("TTTT",)).build(support.fresh())
+
+
+@pytest.mark.parametrize("model", ["resnet20", "small-vit"])
+def test_one_file_with_shared_weights_computes_every_variant(model, tmp_path):
+    method, trainer = AdaptiveDepth(), support.trainer(tmp_path, max_images=16)
+    network = support.scramble_norms(method.build(support.fresh(model)))
+    switchable = method.switchable(network, trainer)
+
+    content = Exporter(Variant(switchable), support.FASHION, support.pixels(), {}).switchable_file(len(network.stages))
+
+    session = support.session(content)
+    for skips in method.choices(network):
+        feeds = {"image": support.pixels(3).numpy(), "skip": np.array([letter == "T" for letter in skips])}
+        expected = method.extract(network, skips, trainer).network((support.pixels(3) - 0.29) / 0.35)
+        torch.testing.assert_close(torch.from_numpy(session.run(None, feeds)[0]), expected, rtol=1e-4, atol=1e-5)
+    file, whole = onnx.load_from_string(content), exported(network, "F" * len(network.stages))
+    onnx.checker.check_model(file, full_check=True)
+    assert len(content) < 1.1 * whole.ByteSize()
+    # What runs whatever the flags is the base-net and no more.
+    always, base = ([n.op_type for n in m.graph.node] for m in (file, exported(network, "T" * len(network.stages))))
+    assert [always.count(op) for op in ("If", "Conv", "MatMul")] == [len(skips), *map(base.count, ("Conv", "MatMul"))]

@@ -1,6 +1,8 @@
 import io
 import json
+import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -13,7 +15,7 @@ from effbench import graph
 from effbench_methods.errors import VariantError
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Variant
-from effbench_methods.plain import FileFormat
+from effbench_methods.plain import FileFormat, Framing
 from effbench_methods.training.loop import seeded
 from tests.methods import support
 from tests.methods.support import kernels
@@ -121,13 +123,36 @@ def test_a_vision_transformer_exports_in_float_and_int8(transformer, tmp_path):
     assert graph.census(model, (1, 1, 28, 28)).macs == 3 * 784 + 16 * 32 * 147 + 2 * block_macs + 320
 
 
+def test_a_float16_file_with_pytorchs_attention_loads_on_a_processor(transformer, tmp_path):
+    network, exporter = transformer
+    content = exporter.file(FileFormat(precision="float16"))
+    (tmp_path / "half.onnx").write_bytes(content)
+    # First in a process of its own, since the fault was a crash.
+    load = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", load, tmp_path / "half.onnx"], check=True)
+    assert relative_error(content, network) < 1e-2
+
+
+@pytest.mark.parametrize(
+    ("framing", "rule"),
+    [
+        (Framing(), "bilinear, to 28 x 28 (width x height), without cropping"),
+        (Framing(interpolation="bicubic", crop_share=0.875), "bicubic, to cover 32 x 32 with the proportions kept"),
+    ],
+)
+def test_a_file_says_how_its_images_are_framed(framing, rule):
+    exporter = Exporter(Variant(nn.Flatten()), replace(support.FASHION, framing=framing), support.pixels(1), {})
+    metadata = {entry.key: entry.value for entry in onnx.load_from_string(exporter.file(FileFormat())).metadata_props}
+    assert metadata["resize"].startswith(rule)
+
+
 def test_exporting_twice_gives_the_same_bytes(resnet):
     assert exporter_of(resnet[0]).file(int8("u8s8")) == resnet[1].file(int8("u8s8"))
 
 
 class Branching(nn.Module):
     def forward(self, x):
-        return x.flatten(1)[:, 400:410] * (1 if len(x) == 3 else 2)
+        return x.flatten(1)[:, 400:410] * (1 if len(x) == 4 else 2)
 
 
 class Unsupported(nn.Module):

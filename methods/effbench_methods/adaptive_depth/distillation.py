@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from torch import Tensor
 
@@ -28,7 +29,11 @@ class SelfDistillation(Objective):
         self._alpha = alpha
         self._temperature = temperature
         self._stage_count = len(network.stages)
-        self._distilled = [stage for n, stage in enumerate(network.stages.values(), start=1) if n in feature_stages]
+        self._distilled = {
+            network.switches[stage.blocks[-1]]: -1 if stage.channels_last else 1
+            for number, stage in enumerate(network.stages, start=1)
+            if number in feature_stages
+        }
 
     def losses(self, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
         super_logits, super_features = self._run(images, "F")
@@ -42,7 +47,11 @@ class SelfDistillation(Objective):
 
     def _run(self, images: Tensor, letter: str) -> tuple[Tensor, list[Tensor]]:
         features: list[Tensor] = []
+
+        def pool(last_block: Any, _: object, output: Tensor) -> None:
+            features.append(output.movedim(self._distilled[last_block], 1).unsqueeze(-1).flatten(2).mean(2))
+
         with ExitStack() as hooks:
-            for stage in self._distilled:
-                hooks.enter_context(stage.register_forward_hook(lambda _, __, out: features.append(out.mean((2, 3)))))
+            for last_block in self._distilled:
+                hooks.enter_context(last_block.register_forward_hook(pool))
             return self.network(images, letter * self._stage_count), features

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 import onnx
+import torch
 from torch import Tensor
 
 from effbench_methods.export import float_graph, program
+from effbench_methods.export.branching import branch
 from effbench_methods.export.classifier import Classifier
 from effbench_methods.export.int8 import quantize
 from effbench_methods.export.packing import pack
+from effbench_methods.export.sessions import open_session
 from effbench_methods.export.sparse import compress
 from effbench_methods.export.tidying import pad_integers, shorten_names
 from effbench_methods.interface import Variant
@@ -27,11 +30,12 @@ class Exporter:
         """`pixels` are training images as the files will take them. They check the export and calibrate int8."""
         self._classifier = Classifier(variant.network, spec).eval()
         self._pixels = pixels
+        self._checked = pixels[torch.arange(_CHECKED_IMAGES) % len(pixels)]
         self._sparse = bool(variant.masks)
         self._traced: onnx.ModelProto | None = None
         self._metadata = {
             "classes": json.dumps(spec.classes),
-            "resize": f"bilinear, to {spec.width} x {spec.height} (width x height), without cropping",
+            "resize": _resize_rule(spec),
             "origin": json.dumps(dict(origin)),
         }
 
@@ -39,12 +43,12 @@ class Exporter:
         """The traced graph that a format starts from, with its weights stored plainly."""
         if self._traced is None:
             precision = file_format.precision if file_format.is_learned else "float32"
-            self._traced = float_graph.trace(self._classifier, self._pixels[:_CHECKED_IMAGES], precision)
+            self._traced = float_graph.trace(self._classifier, self._checked, precision)
         return self._traced
 
     def file(self, file_format: FileFormat) -> bytes:
         if file_format.container == "pt2":
-            return program.save(self._classifier, self._pixels[:_CHECKED_IMAGES], file_format, self._metadata)
+            return program.save(self._classifier, self._checked, file_format, self._metadata)
         model = self.model(file_format)
         if file_format.int8_scheme:
             model = quantize(model, self._pixels.numpy(), file_format.int8_scheme)
@@ -60,3 +64,23 @@ class Exporter:
         forms = [pack(model) if file_format.is_learned else model, *([compress(model)] if self._sparse else [])]
         content: bytes = min(forms, key=onnx.ModelProto.ByteSize).SerializeToString(deterministic=True)
         return content
+
+    def switchable_file(self, flag_count: int) -> bytes:
+        """In float32, of a network that takes `skip`, a boolean for each stage, beside its images."""
+        pixels, skip = self._checked, torch.arange(flag_count) % 2 == 0
+        model = branch(float_graph.trace(self._classifier, pixels, "float32", skip))
+        onnx.helper.set_model_props(model, self._metadata | {"precision": "float32"})
+        content: bytes = model.SerializeToString(deterministic=True)
+        session = open_session(content)
+        for flags in (skip, ~skip):  # Both sides of every branch.
+            (logits,) = session.run(None, {"image": pixels.numpy(), "skip": flags.numpy()})
+            self._classifier.require_same(pixels, torch.from_numpy(logits), "float32", flags)
+        return content
+
+
+def _resize_rule(spec: ImageSpec) -> str:
+    size, share = f"{spec.width} x {spec.height} (width x height)", spec.framing.crop_share
+    if share is None:
+        return f"{spec.framing.interpolation}, to {size}, without cropping"
+    covered = f"{int(spec.width / share)} x {int(spec.height / share)}"
+    return f"{spec.framing.interpolation}, to cover {covered} with the proportions kept, then the central {size}"

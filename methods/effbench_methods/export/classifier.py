@@ -21,13 +21,13 @@ class Classifier(nn.Module):
         self.register_buffer("mean", torch.tensor(spec.mean).view(1, -1, 1, 1))
         self.register_buffer("std", torch.tensor(spec.std).view(1, -1, 1, 1))
 
-    def forward(self, image: Tensor) -> Tensor:
-        logits: Tensor = self.network((image - self.mean) / self.std)
+    def forward(self, image: Tensor, *flags: Tensor) -> Tensor:
+        logits: Tensor = self.network((image - self.mean) / self.std, *flags)
         return logits
 
-    def require_same(self, pixels: Tensor, exported_logits: Tensor, precision: str = "float32") -> None:
+    def require_same(self, pixels: Tensor, exported_logits: Tensor, precision: str, *flags: Tensor) -> None:
         with torch.no_grad():
-            expected = self(pixels)
+            expected = self(pixels, *flags)
         if exported_logits.shape != expected.shape or not _close(exported_logits, expected, precision):
             raise VariantError(
                 "The exported file does not compute what the PyTorch network does. The network's outputs must be "

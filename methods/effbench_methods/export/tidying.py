@@ -19,7 +19,24 @@ def pad_integers(graph: onnx.GraphProto) -> None:
             inputs = [source.input[0], pad.input[1], source.input[2]]
             node.CopyFrom(onnx.helper.make_node("Pad", inputs, node.output))
             node.attribute.extend(pad.attribute)
-    _drop_unused(graph)
+    drop_unused(graph)
+
+
+def transpose_after_products(graph: onnx.GraphProto) -> None:
+    """Where a linear layer's input has its leading axes swapped, as in nn.MultiheadAttention, swap its output instead.
+
+    In float16 on a processor, ONNX Runtime 1.32 fuses the first form wrongly, and crashes as it loads the file.
+    """
+    matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
+    transposes = {node.output[0]: node for node in graph.node if node.op_type == "Transpose" and node.attribute}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "MatMul" and node.input[0] in transposes and node.input[1] in matrices:
+            before = transposes[node.input[0]]
+            order, result = before.attribute[0].ints, node.output[0]
+            if order[-1] == len(order) - 1:
+                node.input[0], node.output[0] = before.input[0], f"{result}/untransposed"
+                graph.node.insert(index + 1, onnx.helper.make_node("Transpose", node.output, [result], perm=order))
+    drop_unused(graph)
 
 
 def shorten_names(graph: onnx.GraphProto) -> None:
@@ -38,7 +55,7 @@ def shorten_names(graph: onnx.GraphProto) -> None:
         node.ClearField("name")
 
 
-def _drop_unused(graph: onnx.GraphProto) -> None:
+def drop_unused(graph: onnx.GraphProto) -> None:
     used = {value.name for value in graph.output}
     for index in reversed(range(len(graph.node))):
         if used.isdisjoint(graph.node[index].output):
