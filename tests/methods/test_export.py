@@ -12,6 +12,7 @@ import torchvision
 from torch import nn
 
 from effbench import graph
+from effbench_methods import resize_rule
 from effbench_methods.errors import VariantError
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Variant
@@ -133,17 +134,11 @@ def test_a_float16_file_with_pytorchs_attention_loads_on_a_processor(transformer
     assert relative_error(content, network) < 1e-2
 
 
-@pytest.mark.parametrize(
-    ("framing", "rule"),
-    [
-        (Framing(), "bilinear, to 28 x 28 (width x height), without cropping"),
-        (Framing(interpolation="bicubic", crop_share=0.875), "bicubic, to cover 32 x 32 with the proportions kept"),
-    ],
-)
-def test_a_file_says_how_its_images_are_framed(framing, rule):
+@pytest.mark.parametrize("framing", [Framing(), Framing(interpolation="bicubic", crop_share=0.875)])
+def test_a_file_says_how_its_images_are_framed(framing):
     exporter = Exporter(Variant(nn.Flatten()), replace(support.FASHION, framing=framing), support.pixels(1), {})
     metadata = {entry.key: entry.value for entry in onnx.load_from_string(exporter.file(FileFormat())).metadata_props}
-    assert metadata["resize"].startswith(rule)
+    assert resize_rule.parse(metadata["resize"]) == framing
 
 
 def test_exporting_twice_gives_the_same_bytes(resnet):

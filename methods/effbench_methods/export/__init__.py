@@ -8,6 +8,7 @@ import onnx
 import torch
 from torch import Tensor
 
+from effbench_methods import resize_rule
 from effbench_methods.export import float_graph, program
 from effbench_methods.export.branching import branch
 from effbench_methods.export.classifier import Classifier
@@ -20,7 +21,7 @@ from effbench_methods.interface import Variant
 from effbench_methods.plain import FileFormat, ImageSpec
 
 CALIBRATION_IMAGES = 128
-_CHECKED_IMAGES = 4
+CHECKED_IMAGES = 4
 
 
 class Exporter:
@@ -30,12 +31,12 @@ class Exporter:
         """`pixels` are training images as the files will take them. They check the export and calibrate int8."""
         self._classifier = Classifier(variant.network, spec).eval()
         self._pixels = pixels
-        self._checked = pixels[torch.arange(_CHECKED_IMAGES) % len(pixels)]
+        self._checked = pixels[torch.arange(CHECKED_IMAGES) % len(pixels)]
         self._sparse = bool(variant.masks)
         self._traced: onnx.ModelProto | None = None
         self._metadata = {
             "classes": json.dumps(spec.classes),
-            "resize": _resize_rule(spec),
+            "resize": resize_rule.describe(spec),
             "origin": json.dumps(dict(origin)),
         }
 
@@ -76,11 +77,3 @@ class Exporter:
             (logits,) = session.run(None, {"image": pixels.numpy(), "skip": flags.numpy()})
             self._classifier.require_same(pixels, torch.from_numpy(logits), "float32", flags)
         return content
-
-
-def _resize_rule(spec: ImageSpec) -> str:
-    size, share = f"{spec.width} x {spec.height} (width x height)", spec.framing.crop_share
-    if share is None:
-        return f"{spec.framing.interpolation}, to {size}, without cropping"
-    covered = f"{int(spec.width / share)} x {int(spec.height / share)}"
-    return f"{spec.framing.interpolation}, to cover {covered} with the proportions kept, then the central {size}"
