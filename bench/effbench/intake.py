@@ -1,15 +1,15 @@
 """Takes other people's ONNX files into a run's folder: checks them, copies them and counts what they hold."""
 
-import json
 import re
 import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx
 
-from effbench import atomic, graph, keys
+from effbench import architectures, atomic, graph, keys
 from effbench.data.source import Shape
 from effbench.errors import InputError
 from effbench.folder import RunFolder
@@ -35,12 +35,16 @@ def take_in(
     station: Station,
     batches: Sequence[int],
     size: tuple[int, int] | None,
-    classes: Sequence[str],
+    classes: Sequence[str] = (),
 ) -> Intake:
     intake = Intake()
     signatures: dict[Path, Signature] = {}
     for path, name in zip(paths, _names(paths), strict=True):
-        file = _copy(HashedFile.read(path, graph.companions_of(path)), folder, name)
+        untrained = architectures.is_architecture(path)
+        if untrained:
+            file = _built(path, size, folder, name)
+        else:
+            file = _copy(HashedFile.read(path, graph.companions_of(path)), folder, name)
         try:
             signature = signatures[path] = Signature(**station.run("signature", [file]))
         except JobFailedError as error:
@@ -52,9 +56,6 @@ def take_in(
         metadata = (
             {entry.key: entry.value for entry in model.metadata_props} if model.producer_name == "effbench" else {}
         )
-        own_classes = json.loads(metadata.get("classes", "[]"))
-        if own_classes != list(classes) and sorted(own_classes) == sorted(classes):
-            raise InputError(f"{path} numbers its classes as {own_classes}. Give --data with them in that order.")
         images, *sides = _shape(path, signature, signature.batch or 1, size)
         census = graph.census(model, signature.input_shape(images, size), images)
         record = FileRecord(
@@ -68,6 +69,8 @@ def take_in(
             macs=census.macs,
             params=census.params,
             sparsity_pct=census.sparsity_pct,
+            note=architectures.NOTE if untrained else "",
+            facts={"untrained": True} if untrained else {},
         )
         slot = folder.slot(FileRecord, record=keys.digest(record))
         slot.write(record)
@@ -88,9 +91,16 @@ def _shape(path: Path, signature: Signature, batch: int, size: tuple[int, int] |
 
 def _names(paths: Sequence[Path]) -> list[str]:
     """The files' names, with their folders and then numbers where that is needed to tell them apart."""
-    stems = [path.stem for path in paths]
-    names = [f"{p.absolute().parent.name}/{p.stem}" if stems.count(p.stem) > 1 else p.stem for p in paths]
+    stems = [architectures.name_of(path) if architectures.is_architecture(path) else path.stem for path in paths]
+    names = [f"{p.absolute().parent.name}/{s}" if stems.count(s) > 1 else s for p, s in zip(paths, stems, strict=True)]
     return [f"{name} ({names[:i].count(name) + 1})" if name in names[:i] else name for i, name in enumerate(names)]
+
+
+def _built(path: Path, size: tuple[int, int] | None, folder: RunFolder, name: str) -> HashedFile:
+    with tempfile.TemporaryDirectory() as scratch:
+        built = Path(scratch, "model.onnx")
+        built.write_bytes(architectures.exported(path, size))
+        return _copy(HashedFile.read(built), folder, name)
 
 
 def _copy(file: HashedFile, folder: RunFolder, name: str) -> HashedFile:

@@ -106,7 +106,8 @@ def read(path: Path) -> CostTable:
         content = _text(path)
         if (version := msgspec.json.decode(content, type=_Versioned).format_version) > FORMAT_VERSION:
             raise DeviceError(
-                f"{path} has format version {version}, and this effbench reads up to {FORMAT_VERSION}. Upgrade effbench."
+                f"{path} has format version {version}, and this effbench reads up to {FORMAT_VERSION}. "
+                "Upgrade effbench."
             )
         return msgspec.json.decode(content, type=CostTable)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

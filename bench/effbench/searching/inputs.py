@@ -64,7 +64,8 @@ def _check_setting(table: CostTable, path: Path, wanted: dict[str, object]) -> N
     for option, value in wanted.items():
         if value not in (None, own[option]):
             raise InputError(
-                f"{path} is a table for {option} {own[option]}, not {value}. Make one with bench table --{option} {value}."
+                f"{path} is a table for {option} {own[option]}, not {value}. "
+                f"Make one with bench table --{option} {value}."
             )
 
 
