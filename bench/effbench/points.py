@@ -1,7 +1,6 @@
 """One variant under one condition: its figures, computed from its records."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -19,8 +18,6 @@ from effbench_devices.station import Condition
 from effbench_devices.statistics import Estimate
 
 T = TypeVar("T")
-
-_DISTURBED_SHARE = 1 / 3  # Of the workers. The medians and the interval take care of fewer.
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -116,11 +113,9 @@ def costs(timing: Timing, energy: EnergyRecord | None, condition: Condition) -> 
     times_ms = np.fromiter(chain.from_iterable(chain.from_iterable(timing.bursts_ns)), np.int64) / 1e6
     times_ms.sort()
     p99_ms = statistics.p99(times_ms)
-    seen = Counter(chain.from_iterable(timing.warnings))
-    warnings = [warning for warning, count in seen.items() if count >= _DISTURBED_SHARE * len(timing.warnings)]
     return {
         "latency_ms": statistics.typical_time(rounds_ns).scaled(1e-6),
-        "speedup": statistics.speedup(rounds_ns, timing.reference_ns),
+        "speedup": timing.speedup,
         "calls": len(times_ms),
         "p99_ms": p99_ms,
         "p99_high_ms": p99_ms and _p99_high(times_ms),
@@ -128,7 +123,7 @@ def costs(timing: Timing, energy: EnergyRecord | None, condition: Condition) -> 
         "energy_mj": _energy_mj(energy, condition.batch) if energy else None,
         "power_w": mean_power_w(energy) if energy else None,
         **{name: timing.probe[name] for name in ("peak_memory_mb", "copy_ms", "integer_convs_pct", "provider_options")},
-        "warnings": list(dict.fromkeys(timing.probe["warnings"] + warnings + (energy.warnings if energy else []))),
+        "warnings": list(dict.fromkeys(timing.lasting_warnings + (energy.warnings if energy else []))),
     }
 
 

@@ -41,15 +41,15 @@ class Recall:
     def compare(self, hits: Hits) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """For each class, the images that are right, and whether the class is lost.
 
-        A large fall in recall loses it if it is beyond chance, or if it is to half or less: a rare class has too few
-        images for the first test.
+        It is lost if a quarter of its recall is gone beyond chance, or else half: a rare class has too few images for
+        any test.
         """
         correct = hits.correct
         gained, lost = self._count(correct > self._reference), self._count(correct < self._reference)
         net = lost - gained
         large = (net >= _MIN_LOST_IMAGES) & (100 * net >= _MIN_DROP_POINTS * self.images)
-        clear, halved = net > self._clear_z * np.sqrt(gained + lost), 2 * net >= self.reference_right
-        return self.reference_right - net, large & (clear | halved)
+        clear = (4 * net >= self.reference_right) & (net > self._clear_z * np.sqrt(gained + lost))
+        return self.reference_right - net, large & (clear | (2 * net >= self.reference_right))
 
     def worst(self, hits: Hits) -> ClassChange | None:
         """The lost class, or else any class, whose recall falls most. None if none falls."""

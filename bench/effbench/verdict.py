@@ -51,6 +51,8 @@ def verdict(section: Section) -> list[str]:
             f"{best.variant} is the fastest variant{limit}: {times(best.speedup)} as fast as {reference.variant}."
         ]
         sentences += accuracy_sentences(section, best)
+        if (gap := held_out_gap(section, best)) and gap.high < -ALLOWED_DROP_POINTS:
+            sentences.append("So it loses more than the validation images suggested.")
         if best.energy_mj and reference.energy_mj:
             sentences.append(f"It takes {times(ratio(best.energy_mj, reference.energy_mj))} the energy.")
     if plain_int8:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from effbench import atomic
 from effbench.errors import InputError
 from effbench.folder import RunFolder
 from effbench.reports import documents, plot, published, style
@@ -41,9 +40,5 @@ def draw(sources: Sequence[RunFolder], destination: RunFolder) -> Results:
         "pareto.svg": svg,
         **{picture.path: picture.png for picture in pictures},
     }
-    for name, content in contents.items():
-        if content:
-            atomic.write(destination.path / name, content)
-        else:
-            (destination.path / name).unlink(missing_ok=True)
+    destination.publish(contents)
     return results

@@ -40,7 +40,8 @@ def recall(section: Section, most: int) -> Table | None:
             if shade := sum(drop >= edge for edge in _SHADES_FROM_POINTS):
                 marks[row, column + 2] = "lost" if lost else f"drop{shade}"
     caption = f"Recall in percent on the test images, for {len(shown)} of {counted(len(section.points), 'variant')}. "
-    caption += f"{counted(len(losing), 'variant')} of all {'loses' if len(losing) == 1 else 'lose'} a class. "
+    caption += "Shading marks a fall below the reference. "
+    caption += f"A class is lost in {counted(len(losing), 'variant')}. " if losing else "No variant loses a class. "
     caption += f"These {most} of {len(tested):,} classes suffer most." if len(tested) > most else ""
     return Table(["Class", "Images", *(name for name, _ in shown)], cells, marks=marks, caption=caption.strip())
 
@@ -83,19 +84,21 @@ def macs_against_time(section: Section) -> list[str]:
     promised = {point: alike[reference] / macs for point, macs in alike.items() if macs != alike[reference]}
     errors = {point: abs(math.log(saving / point.speedup.value)) for point, saving in promised.items()}
     worst = max(errors, key=errors.__getitem__)
-    sentences = [f"MACs promise {worst.variant} {promised[worst]:.2f}x, and it runs {times(worst.speedup)} as fast."]
+    sentences = [
+        f"By MACs, {worst.variant} would be {promised[worst]:.2f}x as fast as {reference.variant}.",
+        f"It is {times(worst.speedup)}.",
+    ]
     if len(errors) > 1:
         sample = list(alike)[:: -(-len(alike) // _MAX_PAIRED_FILES)]
         macs, low, high = np.array([(alike[p], p.speedup.low, p.speedup.high) for p in sample]).T
         fewer = macs[:, None] < macs
         sentences += [
-            f"That is their worst miss among the {len(alike):,} {reference.file.precision} files; the median miss is "
+            f"That is the worst miss among the {len(alike):,} {reference.file.precision} files; the median miss is "
             f"a factor of {math.exp(np.median(list(errors.values()))):.2f}.",
             f"In {(fewer & (high[:, None] < low)).sum():,} of {counted(int(fewer.sum()), 'pair')}, the file with fewer "
             "MACs is clearly the slower.",
         ]
     if section.plain_int8:
-        sentences.append(
-            f"They ignore precision: plain int8 has as many, and is {section.plain_int8.speedup.value:.2f}x as fast."
-        )
+        speedup = section.plain_int8.speedup.value
+        sentences.append(f"MACs also ignore precision: plain int8 has as many, and is {speedup:.2f}x as fast.")
     return sentences

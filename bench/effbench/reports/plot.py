@@ -46,7 +46,7 @@ _SIZE = _Axis("File size (kB)", lambda point: Estimate(1, 1, 1).scaled(point.fil
 def compose(results: Results) -> Figure:
     costs = [_LATENCY, _ENERGY] if any(p.energy_mj for s in results.sections for p in s.points) else [_LATENCY]
     sections = view.featured(results.sections, _MAX_PANELS // len(costs))
-    colours = method_colours(point.file.method for section in results.sections for point in section.points)
+    colours = method_colours(point.file.method for section in sections for point in section.points)
     keys, key_columns = _keys(sections, colours), 3 * len(costs)
     # Fixed margins: a layout engine would draw everything once more, and would move the panels under their labels.
     cell_in = (_LEFT_IN + _PANEL_IN[0] + _RIGHT_IN, _ABOVE_IN + _PANEL_IN[1] + _BELOW_IN)
@@ -157,8 +157,8 @@ def _marker(precision: str) -> str:
 
 def _keys(sections: Sequence[Section], colours: dict[str, str]) -> list[Line2D]:
     points = [point for section in sections for point in section.points]
-    methods, precisions = (dict.fromkeys(getattr(p.file, name) for p in points) for name in ("method", "precision"))
-    keys = [Line2D([], [], color=colours[method], linewidth=5, label=one_line(method)) for method in methods]
+    precisions = dict.fromkeys(point.file.precision for point in points)
+    keys = [Line2D([], [], color=colour, linewidth=5, label=one_line(method)) for method, colour in colours.items()]
     keys += [Line2D([], [], color="0.3", marker=_marker(name), mfc="white", ls="", label=name) for name in precisions]
     keys.append(Line2D([], [], color="0.45", marker="o", mfc="0.3", mec="0.3", label="filled: on the front"))
     keys.append(Line2D([], [], color="0.3", marker="+", ms=10, mew=0.8, ls="", label="95% intervals"))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogFormatter, LogFormatterMathtext, StrMethodFormatter
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -55,8 +56,8 @@ class Chart(NamedTuple):
 
 def method_colours(methods: Iterable[str]) -> dict[str, str]:
     """The same in every plot. Methods from other packages get the colours that are left."""
-    known = _METHOD_COLOURS | {"dense": "black"}
-    present = list(dict.fromkeys(methods))
+    known, found = {"dense": "black"} | _METHOD_COLOURS, dict.fromkeys(methods)
+    present = [method for method in known | found if method in found]
     spare = cycle([colour for method, colour in _METHOD_COLOURS.items() if method not in present] or COLOURS)
     return {method: known.get(method) or next(spare) for method in present}
 
@@ -70,6 +71,12 @@ def styled() -> Iterator[None]:
 
 
 def png(figure: Figure) -> bytes:
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        # A log axis writes its ticks as TeX, which is switched off so that names stay text.
+        if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+            axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
+            axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
     content = io.BytesIO()
     figure.savefig(content, format="png", pil_kwargs={"compress_level": 3})
     return content.getvalue()

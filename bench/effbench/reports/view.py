@@ -107,7 +107,7 @@ def notes(section: Section) -> list[str]:
         if point.resize_ms:
             variants[f"Resizing a frame takes another {plus_minus(point.resize_ms)} ms."].append(point.variant)
         if (worst := section.worst_class(point)) and worst.is_lost:
-            variants["Warning: Some variants lose a class that the reference knows."].append(point.variant)
+            variants["Warning: A class loses much of its recall; the report says which."].append(point.variant)
     for text, names in variants.items():
         lines.append(text if len(names) == len(section.points) else f"{text} ({some(names)})")
     if copies_ms := [point.copy_ms for point in section.points if point.copy_ms]:

@@ -3,8 +3,14 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
+from effbench.points import Point
 from effbench.reports.style import Chart
 from effbench.results import Results
+
+
+def unchained(points: list[Point]) -> list[Point]:
+    """A technique by itself, if it ran so. In a chain, its effect is mixed with that of the others."""
+    return [point for point in points if "+" not in point.file.method] or points
 
 
 def all_charts(results: Results) -> list[Chart]:

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from effbench.points import Point
+from effbench.reports.labels import shortened
 from effbench.reports.style import COLOURS, Chart
+from effbench.reports.techniques import unchained
 from effbench.results import Results
 
 _RULES = ("feedback", "dpf", "incremental", "one-shot", "snip", "narrow")  # Each has one colour in every plot.
@@ -22,6 +24,7 @@ _DIAGNOSTICS = {
     "unsettled_pct": "Weights whose mask has yet to change (%)",
 }
 _MAX_LAYER_NAMES = 30
+_MAX_LAYER_ROWS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,8 @@ class _Series:
     def style(self) -> dict[str, Any]:
         marker, line = _GRANULARITIES[self.granularity]
         colour = COLOURS[_RULES.index(self.rule)]
+        if len({_facts(point)["sparsity"] for point in self.points}) < len(self.points):
+            line = ""  # They come from different networks, which no line joins.
         face = colour if self.precision == "float32" else "white"
         return {"color": colour, "marker": marker, "linestyle": line, "mfc": face, "ms": 4.5, "linewidth": 1.2}
 
@@ -48,7 +53,7 @@ class _Series:
 
 def charts(results: Results) -> list[Chart]:
     points = results.points_with_most(_is_pruned)
-    every = _series(list(filter(_is_pruned, points)))
+    every = _series(unchained(list(filter(_is_pruned, points))))
     floats = [series for series in every if series.precision == "float32"] or every
     if not floats:
         return []
@@ -146,10 +151,11 @@ def _against_size(every: Sequence[_Series], dense: Sequence[Point]) -> Figure:
 
 def _by_layer(every: Sequence[_Series]) -> Figure:
     rows = {point.variant: _facts(point)["layer_sparsity_pct"] for series in every for point in series.points}
+    rows = {shortened(name): rows[name] for name in list(rows)[:: -(-len(rows) // _MAX_LAYER_ROWS)]}
     layers = list(dict.fromkeys(name for row in sorted(rows.values(), key=len, reverse=True) for name in row))
     height_in = 1.5 + 0.2 * max(len(rows), 5)
     figure = Figure((9, height_in))
-    axes = figure.add_axes((0.18, 1.3 / height_in, 0.72, 1 - 1.5 / height_in))
+    axes = figure.add_axes((0.23, 1.3 / height_in, 0.67, 1 - 1.5 / height_in))
     values = [[row.get(name, 0.0) for name in layers] for row in rows.values()]
     image = axes.imshow(values, aspect="auto", cmap="cividis", vmin=0, vmax=100, interpolation="nearest")
     if len(layers) <= _MAX_LAYER_NAMES:

@@ -11,22 +11,24 @@ from matplotlib.ticker import StrMethodFormatter
 
 from effbench.points import Point
 from effbench.reports.style import Chart
+from effbench.reports.techniques import unchained
 from effbench.results import Results
 
 _MARKERS = "osD^vP"
 _GRID_COLUMNS = 10
+_MAX_SETS = 3
 
 
 def charts(results: Results) -> list[Chart]:
     points = results.points_with_most(_is_quantized)
-    quantized = list(filter(_is_quantized, points))
+    quantized = unchained(list(filter(_is_quantized, points)))
     found = []
     if scored := [point for point in quantized if point.top1_pct]:
         caption = "Accuracy against bits for each method, with 95% intervals. The dashed line is the float network."
         found.append(Chart("quantization-bits", caption, _against_bits(scored, points[0])))
     # Every width that was made from one set of images carries the same sample of it.
     portraits = {_facts(point)["images"]: _facts(point) for point in quantized if "images" in _facts(point)}
-    if sets := list(portraits.values()):
+    if sets := list(portraits.values())[:_MAX_SETS]:
         found.append(Chart("quantization-images", "Synthetic images, made from the network alone.", _images(sets)))
         caption = "How hard the float network finds the images: 1 less the probability that it gives their class."
         found.append(Chart("quantization-difficulty", caption, _difficulty(sets, points[0])))
@@ -57,7 +59,8 @@ def _against_bits(points: Sequence[Point], reference: Point) -> Figure:
         places, values, lows, highs = np.array(sorted(rows)).T
         places += 0.04 * (index - (len(series) - 1) / 2)  # Side by side, so that the intervals can be seen.
         marker = _MARKERS[index % len(_MARKERS)]
-        axes.errorbar(places, values, [values - lows, highs - values], marker=marker, ms=4.5, lw=1.1, label=kind)
+        line = "-" if len(set(places)) == len(places) else ""  # Files of one width come from different networks.
+        axes.errorbar(places, values, [values - lows, highs - values], fmt=marker + line, ms=4.5, lw=1.1, label=kind)
     if reference.top1_pct:
         axes.axhline(reference.top1_pct.value, color="black", linestyle="--", linewidth=0.9)
     axes.set_xticks(range(len(widths)), [width.upper() for width in widths])
@@ -89,5 +92,5 @@ def _difficulty(sets: Sequence[dict[str, Any]], reference: Point) -> Figure:
         axes.bar(lefts, 100 * np.array(counts) / sum(counts), width, align="edge", label=label, color=colour)
     axes.set(xlabel="Difficulty", ylabel="Share of the images (%)", yscale="log", xlim=(0, 1))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    axes.legend()
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return figure

@@ -45,6 +45,7 @@ class Grid {
     this.headers = [...box.querySelectorAll("th")];
     this.room = Number(box.dataset.shown);
     this.wanted = () => true;
+    this.urgency = null; // Until the reader sorts, it decides which rows there is room for.
     this.more = element("button", { className: "more", type: "button" });
     this.more.onclick = () => {
       this.room += 200;
@@ -69,13 +70,15 @@ class Grid {
     const between = (a, b) => (isNaN(a.value - b.value) ? compare(a.text, b.text) : a.value - b.value);
     keyed.sort((a, b) => !a.text - !b.text || sign * between(a, b)); // Empty cells come last either way.
     this.rows = keyed.map(({ row }) => row);
+    this.urgency = null;
     this.page();
   }
 
   // Only the rows in view are in the document, which keeps thousands of them cheap.
   page() {
     const wanted = this.rows.filter(this.wanted);
-    const shown = wanted.filter((row, index) => index < this.room || row.classList.contains("picked"));
+    const first = new Set((this.urgency ? [...wanted].sort((a, b) => this.urgency(b) - this.urgency(a)) : wanted).slice(0, this.room));
+    const shown = wanted.filter((row) => first.has(row) || row.classList.contains("picked"));
     shown.forEach((row) => (row.hidden = false));
     this.body.replaceChildren(...shown);
     const left = wanted.length - shown.length;
@@ -92,6 +95,10 @@ function prepare(section) {
   section.points.forEach((point, index) => (point.row = section.grid.rows[index]));
   const points = new Map(section.points.map((point) => [point.row, point]));
   section.grid.wanted = (row) => isShown(points.get(row));
+  section.grid.urgency = (row) => {
+    const { role, fits, front } = points.get(row);
+    return 4 * Boolean(role) + 2 * fits + front;
+  };
 }
 
 // Limits
@@ -113,7 +120,7 @@ function limitControl(quantity, index) {
     state.limits.delete(quantity);
     return [];
   }
-  const bytes = least(figures, (figure) => figure) < 1e6 ? ["kB", 1e3] : ["MB", 1e6];
+  const bytes = extent(figures)[0] < 1e6 ? ["kB", 1e3] : ["MB", 1e6];
   const [unit, factor] = quantity.unit === "bytes" ? bytes : [quantity.unit, 1];
   // A notch for each variant, rounded so that the variant just fits. The far end is no limit.
   const notch = (figure) => {
@@ -155,7 +162,7 @@ function command() {
   };
   const limits = data.quantities.filter((q) => state.limits.has(q)).flatMap((q) => [q.option, state.limits.get(q).text]);
   const words = [...folders.map(place), ...Object.entries(options).flat(), ...limits, ...needs, "-o", `model${suffix}`];
-  return `bench pick ${words.map(quoted).join(" ")}`;
+  return ["bench", "pick", ...words].flatMap((word, index) => [index ? " " : "", element("span", {}, quoted(word))]);
 }
 
 function choose() {
@@ -167,7 +174,7 @@ function choose() {
     (prefer === "latency" ? "The fastest is " : "The most accurate on the validation images is ");
   const opening = state.limits.size ? best : "Without limits, the command hands over the verdict’s ";
   $("outcome").replaceChildren(...(state.picked ? [opening, element("b", {}, state.picked.name), "."] : ["Nothing fits. The command names the nearest miss."]));
-  $("command").textContent = command();
+  $("command").replaceChildren(...command());
   for (const point of points) {
     point.row.classList.toggle("outside", !point.fits);
     point.row.classList.toggle("picked", point === state.picked);
@@ -177,11 +184,16 @@ function choose() {
 
 // Plots
 
+const extent = (values) => [least(values, (value) => value), least(values, (value) => -value)];
+const isLog = (values) => Boolean(values) && extent(values)[1] > LOG_FROM_RANGE * extent(values)[0];
+// Plotly takes ranges and labels on a log axis as logarithms.
+const placing = (values) => (isLog(values) ? Math.log10 : (value) => value);
+
 function draw(box, traces, across, up, more = {}) {
   const axis = ({ title, values, ...rest }) => ({
     title: { text: title, standoff: 8 },
-    type: values && least(values, (v) => -v) > LOG_FROM_RANGE * least(values, (v) => v) ? "log" : "linear",
-    gridcolor: themed("line"), zeroline: false, automargin: true, minorloglabels: "complete", exponentformat: "none", ...rest,
+    type: isLog(values) ? "log" : "linear", tickformat: ",.6~r",
+    gridcolor: themed("line"), zeroline: false, automargin: true, ...rest,
   });
   const touched = matchMedia("(pointer: coarse)").matches; // There, a drag must scroll the page.
   const layout = {
@@ -192,7 +204,7 @@ function draw(box, traces, across, up, more = {}) {
     modebar: { bgcolor: themed("paper"), color: themed("muted"), activecolor: themed("accent") }, ...more,
   };
   const buttons = [["zoomIn2d", "zoomOut2d", "autoScale2d", "toImage"]];
-  return Plotly.react(box, traces, layout, { responsive: true, displaylogo: false, showTips: false, modeBarButtons: buttons });
+  return Plotly.react(box, traces, layout, { responsive: true, displaylogo: false, showTips: false, modeBarButtons: buttons, displayModeBar: box.id === "front" && "hover" });
 }
 
 function described(point) {
@@ -214,7 +226,7 @@ function marks(points, x, y, isFaint = () => false) {
     const [first] = group;
     const colour = colourOf(first.method);
     return {
-      x: group.map(x), y: group.map(y), mode: "markers", opacity: isFaint(first) ? 0.18 : 1,
+      x: group.map(x), y: group.map(y), mode: "markers", opacity: isFaint(first) ? 0.3 : 1,
       text: group.map((point) => (point.description ??= described(point))), hoverinfo: "text", hoverlabel: { bordercolor: colour },
       marker: {
         symbol: symbolOf(first.precision)[0], size: crowded && !first.front ? 7 : 10,
@@ -235,68 +247,83 @@ function staircase(points, across) {
 }
 
 function accuracyRange(scores, floor) {
-  if (floor === null || !scores.length) return {};
-  const top = least(scores, (score) => -score);
+  const [bottom, top] = extent(scores);
+  if (floor === null || !(bottom < floor)) return {};
   const margin = 0.08 * (top - floor) + 1;
-  return top > floor ? { range: [floor - margin, top + margin] } : {};
+  return top > floor ? { range: [floor - margin, top + 1.5 * margin] } : {};
+}
+
+function intervalBars(points, across, up) {
+  const ends = points.flatMap((point) => {
+    const [[x, left = x, right = x], [y, low = y, high = y]] = [point[across], point[up]];
+    return [[left, y], [right, y], [], [x, low], [x, high], []];
+  });
+  return decoration(ends, { mode: "lines", opacity: 0.35, line: { color: themed("muted"), width: 1 } });
+}
+
+function publishedMarks(quoted) {
+  return decoration(quoted.map((q) => [q.macs / 1e6, q.top1_pct]), {
+    name: "published", mode: "markers", marker: { symbol: "x-thin", size: 9, line: { color: themed("ink"), width: 2 } },
+    text: quoted.map((q) => `<b>${plain(q.name)}</b><br>${q.top1_pct}%, as published, not measured here<br>${plain(q.source)}`),
+    hoverinfo: "text",
+  });
+}
+
+// Each role has a height of its own, so that the labels miss each other. `share` is how far across the point lies.
+function label(point, x, y, share) {
+  const isPick = point === state.picked;
+  return {
+    x, y, text: isPick ? `<b>${plain(shortened(point.name))}</b>` : point.role, standoff: isPick ? 11 : 6,
+    ax: 0, ay: isPick ? -52 : point.role === "reference" ? 30 : -28, xanchor: share < 0.25 ? "left" : share < 0.7 ? "center" : "right",
+    arrowhead: 0, arrowwidth: 1, arrowcolor: themed("muted"), font: { color: themed(isPick ? "accent" : "ink") }, bgcolor: themed("paper"),
+  };
+}
+
+function showKey(points, quoted, hiddenBelow) {
+  $("key").textContent = [
+    `${distinct(points.map((point) => `${symbolOf(point.precision)[1]}\u00a0${point.precision}`)).sort().join(", ")}.`,
+    "Filled marks are on the front, and the ring is the pick. Bars are 95% intervals.",
+    points.some((point) => point.starts.length) ? "Dashes are other random starts." : "",
+    quoted.length ? "Thin crosses are published figures, not measured here." : "",
+    !quoted.length && data.published.length ? "Published figures are drawn against MACs." : "",
+    hiddenBelow ? `${hiddenBelow} more below: the plot’s autoscale button shows all.` : "",
+  ].join(" ");
 }
 
 function drawFront() {
   const { section, axis, picked } = state;
   const up = upward(section.points);
   const points = section.points.filter((point) => isShown(point) && point[axis] && point[up]);
+  const quoted = axis === "macs" && up === "top1" ? data.published : [];
   const at = (point) => [point[axis][0], point[up][0]];
   const steps = staircase(points, axis);
-  const barred = points.length < CROWDED_FROM_POINTS ? points : distinct([...steps, ...points.filter((point) => point.role)]);
-  const bars = barred.flatMap((point) => {
-    const [[x, left = x, right = x], [y, low = y, high = y]] = [point[axis], point[up]];
-    return [[left, y], [right, y], [], [x, low], [x, high], []];
-  });
-  const starts = points.flatMap((point) => point.starts.map((score) => [point[axis][0], score]));
-  const quoted = axis === "macs" && up === "top1" ? data.published : [];
   const ringed = points.filter((point) => point === picked);
+  const named = distinct([...ringed, ...points.filter((point) => point.role && point.role !== "verdict")]);
+  const barred = points.length < CROWDED_FROM_POINTS ? points : distinct([...steps, ...named]);
+  const starts = points.flatMap((point) => point.starts.map((score) => [point[axis][0], score]));
   const traces = [
-    decoration(bars, { mode: "lines", opacity: 0.35, line: { color: themed("muted"), width: 1 } }),
+    intervalBars(barred.filter((point) => point.fits), axis, up),
     decoration(steps.map(at), { mode: "lines", line: { color: themed("muted"), width: 1.5, shape: "hv" } }),
     decoration(starts, { mode: "markers", marker: { symbol: "line-ew", size: 6, line: { color: themed("muted"), width: 1 } } }),
     ...marks(points, (point) => point[axis][0], (point) => point[up][0], (point) => !point.fits),
     decoration(ringed.map(at), { mode: "markers", marker: { symbol: "circle-open", size: 22, color: themed("accent"), line: { width: 2 } } }),
-    decoration(quoted.map((q) => [q.macs / 1e6, q.top1_pct]), {
-      name: "published", mode: "markers", hoverinfo: "text", marker: { symbol: "x-thin", size: 9, line: { color: themed("ink"), width: 2 } },
-      text: quoted.map((q) => `<b>${plain(q.name)}</b><br>${q.top1_pct}%, as published, not measured here<br>${plain(q.source)}`),
-    }),
+    publishedMarks(quoted),
   ];
-  const values = [...points.map((point) => point[axis][0]), ...quoted.map((q) => q.macs / 1e6)];
-  const [lowest, highest] = [least(values, (v) => v), least(values, (v) => -v)];
-  const upValues = up === "top1" ? null : points.map((point) => point[up][0]);
-  const logged = (value, all) => (all && least(all, (v) => -v) > LOG_FROM_RANGE * least(all, (v) => v) ? Math.log10(value) : value);
-  const named = distinct([...ringed, ...points.filter((point) => point.role && point.role !== "verdict")]);
-  const annotations = named.map((point, index) => {
-    const leftward = logged(point[axis][0], values) > (logged(lowest, values) + logged(highest, values)) / 2;
-    return {
-      x: logged(point[axis][0], values), y: logged(point[up][0], upValues), standoff: point === picked ? 11 : 6,
-      text: point === picked ? `<b>${plain(shortened(point.name))}</b>` : point.role, xanchor: leftward ? "right" : "left",
-      ax: leftward ? -10 : 10, ay: point === picked ? 44 : -26 - 18 * (index % 2), arrowhead: 0, arrowwidth: 1, arrowcolor: themed("muted"),
-      font: { color: themed(point === picked ? "accent" : "ink") }, bgcolor: themed("paper"), opacity: 0.92,
-    };
-  });
+
+  const xs = [...points.map((point) => point[axis][0]), ...quoted.map((q) => q.macs / 1e6)];
+  const ys = [...points.map((point) => point[up][0]), ...quoted.map((q) => q.top1_pct)];
+  const rising = { title: AXES[up].title, ...(up === "top1" ? accuracyRange(ys, section.floor) : { values: ys }) };
+  const [placeX, placeY] = [placing(xs), placing(rising.values)];
+  const [left, right] = extent([...xs, ...barred.flatMap((point) => point[axis])]).map(placeX);
+  const margin = 0.06 * (right - left || right);
+  const across = { title: AXES[axis].title, values: xs, ...(xs.length ? { range: [left - margin, right + margin] } : {}) };
+  const annotations = named.map(at).map(([x, y], index) => label(named[index], placeX(x), placeY(y), (placeX(x) - left) / (right - left || 1)));
   const limit = state.limits.get(data.quantities.find((quantity) => quantity.option === AXES[axis].option));
-  const wall = limit && limit.value / AXES[axis].perUnit;
-  const shapes = wall >= lowest && wall <= 1.2 * highest
-    ? [{ type: "line", x0: wall, x1: wall, yref: "paper", y0: 0, y1: 1, line: { color: themed("accent"), width: 1.5, dash: "dash" } }] : [];
-  const scores = [...points.map((point) => point[up][0]), ...quoted.map((q) => q.top1_pct)];
-  const range = up === "top1" ? accuracyRange(scores, section.floor) : {};
-  const below = range.range ? scores.filter((score) => score < range.range[0]).length : 0;
-  $("key").textContent = [
-    distinct(points.map((point) => `${symbolOf(point.precision)[1]}\u00a0${point.precision}`)).join("  ") + ".",
-    "Filled marks are on the front, and the ring is the pick. Bars are 95% intervals.",
-    starts.length ? "Dashes are other random starts." : "",
-    quoted.length ? "Thin crosses are published figures, not measured here." : "",
-    !quoted.length && data.published.length ? "Published figures are drawn against MACs." : "",
-    below ? `${below} more lie below: double-click to see all.` : "",
-  ].join(" ");
-  const more = { annotations, shapes, uirevision: `${section.heading} ${axis}` };
-  return draw($("front"), traces, { title: AXES[axis].title, values }, { title: AXES[up].title, values: upValues, ...range }, more);
+  const wall = limit?.value / AXES[axis].perUnit;
+  const line = { color: themed("accent"), width: 1.5, dash: "dash" };
+  const shapes = wall ? [{ type: "line", x0: wall, x1: wall, yref: "paper", y0: 0, y1: 1, line }] : [];
+  showKey(points, quoted, ys.filter((y) => y < rising.range?.[0]).length);
+  return draw($("front"), traces, across, rising, { annotations, shapes, uirevision: `${section.heading} ${axis}` });
 }
 
 function drawMacs() {
@@ -306,7 +333,7 @@ function drawMacs() {
   const points = state.section.points.filter((point) => point.macs && isShown(point));
   const promised = (point) => reference.macs[0] / point.macs[0];
   const ends = [1, ...points.map(promised)];
-  const diagonal = [least(ends, (v) => v), least(ends, (v) => -v)].map((end) => [end, end]);
+  const diagonal = extent(ends).map((end) => [end, end]);
   const traces = [
     decoration(diagonal, { mode: "lines", line: { color: themed("muted"), width: 1, dash: "dash" } }),
     ...marks(points, promised, (point) => point.speedup[0]),
@@ -329,7 +356,7 @@ function drawFronts() {
   }));
   const floors = sections.map((section) => section.floor);
   const range = accuracyRange(traces.flatMap((trace) => trace.y), floors.includes(null) ? null : Math.min(...floors));
-  const more = { showlegend: true, legend: { orientation: "h", y: 1.02, yanchor: "bottom" }, height: 360 + 20 * sections.length };
+  const more = { showlegend: true, legend: { orientation: "h", xref: "container", y: 1.02, yanchor: "bottom", font: { size: 11 } }, height: 360 + 20 * sections.length };
   $("fronts").style.height = `${more.height}px`;
   return draw($("fronts"), traces, { title: AXES.latency.title, values: traces.flatMap((trace) => trace.x) }, { title: AXES.top1.title, ...range }, more);
 }
