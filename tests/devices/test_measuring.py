@@ -4,6 +4,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -11,10 +12,11 @@ import pytest
 
 from effbench_devices import device, measuring, statistics
 from effbench_devices.errors import DeviceError, JobFailedError
-from effbench_devices.measuring import time_files
+from effbench_devices.measuring import Timing, time_files
 from effbench_devices.station import Condition, connect
-from effbench_devices.worker import timing
+from effbench_devices.worker import machine, timing
 from tests.devices import models, processes
+from tests.devices.clock import Clock
 
 
 @pytest.fixture(autouse=True)
@@ -114,6 +116,27 @@ def test_threads_stay_within_the_processors_that_the_process_may_use(tmp_path):
     assert masks == [{min(allowed)}] * 4  # The three that were asked for, and the one that watches the worker.
 
 
+@pytest.mark.skipif(
+    not hasattr(os, "sched_setaffinity") or machine.usable_cpu_count(Path("/")) < 2, reason="needs 2 CPUs"
+)
+def test_a_timed_pool_never_shares_a_scarce_core_with_its_caller(tmp_path):
+    allowed = os.sched_getaffinity(0)
+    two = set(sorted(allowed)[:2])
+    files = [models.convolutions(tmp_path / f"{name}.onnx") for name in "ab"]
+    os.sched_setaffinity(0, two)
+    try:
+        with connect(device.find("cpu")) as station, ThreadPoolExecutor() as pool:
+            pool.submit(station.run, "time", files, Condition(threads=2), burst_calls=10**8)
+            job = processes.busy_job()
+            processes.eventually(lambda: len(os.sched_getaffinity(job.pid)) == 1)
+            caller, *others = (os.sched_getaffinity(thread.id) for thread in job.threads())
+            job.kill()
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+    assert others == [two - caller] * 3  # One in each file's pool, and the one that watches the worker.
+
+
 def test_a_loaded_file_uses_no_processor_while_another_runs(tmp_path):
     from effbench_devices.worker import runtimes
 
@@ -168,28 +191,6 @@ def test_a_processor_with_vnni_gets_the_full_range(station):
     assert station.int8_scheme == "u8s8"
 
 
-class Clock:
-    """Time that passes only in calls and sleeps."""
-
-    def __init__(self):
-        self.now_ns = 0
-
-    def perf_counter_ns(self):
-        return self.now_ns
-
-    def perf_counter(self):
-        return self.now_ns / 1e9
-
-    def sleep(self, duration_s):
-        self.now_ns += round(duration_s * 1e9) + 1
-
-    def call(self, duration_ns):
-        def spend():
-            self.now_ns += duration_ns()
-
-        return spend
-
-
 @pytest.fixture
 def clock(monkeypatch):
     monkeypatch.setattr(timing, "time", Clock())
@@ -239,6 +240,34 @@ def test_intervals_cover_the_truth_as_often_as_they_claim_when_workers_differ():
         return np.exp(rng.normal(0, 0.02, (6, 1)) + rng.normal(0, 0.01, (6, 20))).tolist()
 
     assert 0.93 <= np.mean([statistics.speedup(rounds(), rounds()).covers(1) for _ in range(1000)]) <= 0.97
+
+
+def test_a_neighbour_that_strikes_most_calls_leaves_the_ratio_alone(clock):
+    rng = np.random.default_rng(0)
+
+    def costing(base_ns):
+        return clock.call(lambda: round(base_ns * (1 if rng.random() < 0.35 else rng.uniform(1.5, 4))))
+
+    ours = Timing(probe={})
+    for _ in range(6):
+        theirs_ns, ours_ns = timing.rounds([costing(2_000_000), costing(2_200_000)], None, lambda _: None, threads=2)
+        ours.bursts_ns.append(ours_ns)
+        ours.reference_ns += statistics.round_medians([theirs_ns])
+        ours.reference_best_ns.append(min(map(min, theirs_ns)))
+
+    assert ours.worker_speedups == [pytest.approx(1 / 1.1)] * 6
+    assert replace(ours, reference_best_ns=[]).speedup.relative_error > 0.1  # What pairs of rounds alone give.
+
+
+def test_one_wild_worker_in_six_moves_no_trimmed_estimate():
+    estimate = statistics.geometric_mean([1.0, 1.01, 0.99, 1.02, 0.98, 4.0], trimmed=True)
+    assert 0.95 < estimate.low < 1 < estimate.high < 1.06
+
+
+def test_the_interval_of_a_p99_covers_the_truth_and_is_open_with_few_calls():
+    rng = np.random.default_rng(0)
+    assert 0.95 <= np.mean([statistics.p99_interval(rng.random(1000)).covers(0.99) for _ in range(500)]) < 1
+    assert statistics.p99_interval(rng.random(300)).high == np.inf
 
 
 def test_p99_needs_enough_calls():

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from effbench.arguments import Measuring, image_size, listed
 from effbench.errors import InputError
@@ -14,6 +14,9 @@ from effbench.gate.rules import Rules
 from effbench.profiling import _preprocessing
 from effbench.progress import Progress
 from effbench_devices.station import Station, connect
+
+if TYPE_CHECKING:
+    from effbench.data.dataset import Dataset
 
 
 def check(
@@ -76,20 +79,33 @@ def check(
         from effbench.gate import lineup, outputs
         from effbench.gate.sitting import Sitting
 
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="effbench-")))
-        sitting = Sitting(how, rules, scratch, progress, data=data, preprocessing=preprocessing, size=size)
         pair = None if against is None else lineup.pair(path, Path(against))
-        fields = {station: pair or lineup.of_run(path, station.device.name, variants) for station in stations}
+        sitting = Sitting(
+            lineups={station: pair or lineup.of_run(path, station.device.name, variants) for station in stations},
+            how=how,
+            rules=rules,
+            dataset=None if data is None else _open(data),
+            preprocessing=preprocessing,
+            size=size,
+            scratch=Path(stack.enter_context(TemporaryDirectory(prefix="effbench-"))),
+            progress=progress,
+        )
         if save_baseline is not None:
-            verdict = sitting.save_baseline(fields, Path(save_baseline), whole_run=not variants)
+            verdict = sitting.save_baseline(Path(save_baseline), whole_run=not variants)
         elif baseline is not None:
-            verdict = sitting.against_baseline(fields, Path(baseline), whole_run=not variants)
+            verdict = sitting.against_baseline(Path(baseline), whole_run=not variants)
         else:
-            verdict = sitting.against_reference(fields)
+            verdict = sitting.against_reference()
     for form, file in reports.items():
         # Written in place, since a CI system may hold the file open, and it may be /dev/stdout.
         file.write_text(getattr(outputs, form)(verdict), encoding="utf-8")
     return verdict
+
+
+def _open(data: str | Path) -> "Dataset":
+    from effbench.data import open_dataset
+
+    return open_dataset(data, pretrained=True)
 
 
 def _import_the_rest() -> None:

@@ -12,26 +12,14 @@ from effbench.errors import InputError
 from effbench.gate import trials
 from effbench.gate.baseline import HOW_TO_RECORD, Entry, Ratio, Stored
 from effbench.gate.findings import Comparison, Finding, Limit, Outcome, Reading
+from effbench.gate.members import Member
 from effbench.gate.rules import Rules
 from effbench.gate.sequential import GLANCE, Allowance, Budget, Decision, Goal, Survey
-from effbench.records import FileRecord
 from effbench.wording import counted
 from effbench_devices import statistics
 from effbench_devices.errors import JobFailedError
-from effbench_devices.files import HashedFile
 from effbench_devices.station import Condition, Station
 from effbench_devices.statistics import Estimate
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Member:
-    """A file that is ready to be measured."""
-
-    name: str
-    file: HashedFile
-    record: FileRecord
-    correct: NDArray[np.bool_] | None = None  # For each test image.
-    images: str | None = None  # A digest of their labels.
 
 
 @dataclass(slots=True)
@@ -161,7 +149,7 @@ class Examination:
     def _concluded(self) -> Comparison:
         if limit := self.rules.size:
             for member in self.members[1:]:
-                size = Estimate(1, 1, 1).scaled(member.record.size_bytes)
+                size = Estimate(1, 1, 1).scaled(member.size_bytes)
                 finding = Finding(name=member.name, limit=limit, outcome=limit.judge(size), estimate=size)
                 self.comparison.findings.append(finding)
         order = {member.name: index for index, member in enumerate(self.members)}

@@ -28,7 +28,7 @@ def text(verdict: Verdict) -> str:
     lines = []
     for comparison in verdict.comparisons:
         lines.append(f"On {comparison.place}, against {comparison.against}")
-        lines += [f"  {line}" for line in _latencies(comparison)]
+        lines += [f"  {line}" for line in _readings(comparison)]
         lines += [f"  {finding.outcome}: {finding.name}: {_sentence(finding)}" for finding in comparison.findings]
         lines += [f"  {note}" for note in _notes(comparison)]
     return "\n".join(map(one_line, [*lines, _headline(verdict)]))
@@ -44,7 +44,7 @@ def markdown(verdict: Verdict) -> str:
             outcome = finding.outcome if finding.outcome == "passed" else f"**{finding.outcome}**"
             name = _code(finding.name).replace("|", r"\|")
             lines.append(f"| {outcome} | {name} | {_measured(finding)} | {_limit(finding)} |")
-        if notes := [*_latencies(comparison), *_notes(comparison)]:
+        if notes := [*_readings(comparison), *_notes(comparison)]:
             lines += ["", *(f"- {_code(note)}" for note in notes)]
     return "\n".join(lines) + "\n"
 
@@ -92,18 +92,17 @@ def _tally(verdict: Verdict) -> str:
     return f"{counted(len(verdict.findings), 'limit')}: {parts}{decided}."
 
 
-def _latencies(comparison: Comparison) -> list[str]:
-    return [
-        f"{reading.name}: {number(reading.latency_ms.value)} ms"
-        + (
-            f", {reading.speedup.value:.2f}x the reference's speed in {reading.workers} samples"
-            if reading.speedup
-            else ""
-        )
-        + (f", {number(reading.energy_mj)} mJ" if reading.energy_mj else "")
-        for reading in comparison.readings
-        if reading.latency_ms
-    ]
+def _readings(comparison: Comparison) -> list[str]:
+    lines = []
+    for reading in comparison.readings:
+        if latency := reading.latency_ms:
+            parts = [f"{number(latency.value)} ms ({number(latency.low)} to {number(latency.high)})"]
+            if reading.speedup:
+                parts.append(f"{reading.speedup.value:.2f}x over {reading.workers} samples")
+            if reading.energy_mj:
+                parts.append(f"{number(reading.energy_mj)} mJ")
+            lines.append(f"{reading.name}: {', '.join(parts)}")
+    return lines
 
 
 def _notes(comparison: Comparison) -> list[str]:

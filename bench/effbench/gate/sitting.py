@@ -1,67 +1,60 @@
-"""Takes in the files of a check, scores them, and has them examined on each device under each condition."""
+"""Has the files of a check examined on each device under each condition, and reads and saves the baseline."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from effbench import keys
 from effbench.arguments import Measuring, listed
-from effbench.data import open_dataset
 from effbench.errors import InputError
-from effbench.folder import RunFolder
 from effbench.gate import baseline as baselines
+from effbench.gate import members
 from effbench.gate.baseline import Entry, Key, Reference, Stored, rounded
-from effbench.gate.examining import Examination, Member
+from effbench.gate.examining import Examination
 from effbench.gate.findings import Verdict
 from effbench.gate.lineup import Entrant
 from effbench.gate.rules import Rules
-from effbench.intake import take_in
 from effbench.progress import Progress
-from effbench.records import AccuracyRecord, FileRecord, Hits
-from effbench.sweep import Subject, Sweep
+from effbench.records import Hits
 from effbench_devices.station import Station
+
+if TYPE_CHECKING:
+    from effbench.data.dataset import Dataset
 
 _STORED_WITHIN = 0.025  # Half of the usual margin. With a vaguer ratio, later checks could not come to a verdict.
 
-Fields = Mapping[Station, Sequence[Entrant]]  # On each device, the reference comes first.
 
-
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Sitting:
-    def __init__(
-        self,
-        how: Measuring,
-        rules: Rules,
-        scratch: Path,
-        progress: Progress,
-        *,
-        data: str | Path | None,
-        preprocessing: dict[str, Any] | None,
-        size: tuple[int, int] | None,
-    ) -> None:
-        self._how, self._rules, self._folder = how, rules, RunFolder(scratch)
-        self._dataset = None if data is None else open_dataset(data, pretrained=True)
-        self._size = size
-        self._sweep = Sweep(self._folder, self._dataset, progress, remeasure=False, preprocessing=preprocessing)
+    lineups: Mapping[Station, Sequence[Entrant]]  # On each device, the reference comes first.
+    how: Measuring
+    rules: Rules
+    dataset: Dataset | None
+    preprocessing: dict[str, Any] | None
+    size: tuple[int, int] | None
+    scratch: Path
+    progress: Progress
 
-    def against_reference(self, fields: Fields) -> Verdict:
-        comparisons = [examination.against_reference() for examination in self._examinations(fields)]
-        return Verdict(comparisons=comparisons, on_inconclusive=self._rules.on_inconclusive)
+    def against_reference(self) -> Verdict:
+        comparisons = [examination.against_reference() for examination in self._examinations(counted=False)]
+        return Verdict(comparisons=comparisons, on_inconclusive=self.rules.on_inconclusive)
 
-    def against_baseline(self, fields: Fields, path: Path, whole_run: bool) -> Verdict:
+    def against_baseline(self, path: Path, whole_run: bool) -> Verdict:
         baseline = baselines.read(path)
         absent = None if path.exists() else f"The baseline {path} does not exist. {baselines.HOW_TO_RECORD}"
         comparisons = [
             each.against_baseline(absent or baseline.find(_key(each), _reference(each)), whole_run)
-            for each in self._examinations(fields)
+            for each in self._examinations(counted=True)
         ]
-        return Verdict(comparisons=comparisons, on_inconclusive=self._rules.on_inconclusive)
+        return Verdict(comparisons=comparisons, on_inconclusive=self.rules.on_inconclusive)
 
-    def save_baseline(self, fields: Fields, path: Path, whole_run: bool) -> Verdict:
+    def save_baseline(self, path: Path, whole_run: bool) -> Verdict:
         baselines.read(path)  # Refuses someone else's file before the work.
         path.parent.mkdir(parents=True, exist_ok=True)
         comparisons, entries = [], []
-        for examination in self._examinations(fields):
+        for examination in self._examinations(counted=True):
             comparisons.append(examination.survey())
             entries.append(_entry(examination))
         baseline = baselines.read(path)  # Another machine may have added its entry meanwhile.
@@ -72,33 +65,19 @@ class Sitting:
         baselines.write(path, baseline)
         return Verdict(comparisons=comparisons, saved=str(path))
 
-    def _examinations(self, fields: Fields) -> Iterator[Examination]:
-        classes = self._dataset.classes if self._dataset else ()
-        for station, entrants in fields.items():
-            size = self._size or entrants[0].size or (self._dataset.shape[:2] if self._dataset else None)
-            # One at a time, since a file that does not load must end the check.
-            intakes = [
-                take_in(self._folder, [entrant.path], station, listed(self._how.batch), size, classes)
-                for entrant in entrants
-            ]
-            members = [
-                self._member(station, entrant.name, intake.subjects[0])
-                for entrant, intake in zip(entrants, intakes, strict=True)
-            ]
-            for condition in self._how.conditions(max(intake.batch for intake in intakes), size):
-                yield Examination(station, condition, members, self._rules)
+    def _examinations(self, counted: bool) -> Iterator[Examination]:
+        """`counted` asks for each file's precision and multiply-adds."""
+        for station, entrants in self.lineups.items():
+            size = self.size or entrants[0].size or (self.dataset.shape[:2] if self.dataset else None)
+            if counted or self.dataset or any(members.needs_parsing(entrant, station) for entrant in entrants):
+                from effbench.gate.admission import Admission
 
-    def _member(self, station: Station, name: str, subject: Subject) -> Member:
-        member = Member(name=name, file=subject.file, record=self._folder.record(FileRecord, subject.record_name))
-        if self._dataset is None:
-            return member
-        scored = self._sweep.score(station, [subject])
-        if not scored:
-            raise InputError(f"{name} cannot be scored. {self._sweep.failures[-1].reason}")
-        correct = self._folder.record(AccuracyRecord, scored[subject]).test.correct
-        # The data's own fingerprint changes with effbench's code, and a baseline must outlive that.
-        images = keys.digest([self._dataset.classes, self._dataset.test_labels.tolist()])
-        return replace(member, correct=correct, images=images)
+                admission = Admission(self.scratch, self.dataset, self.preprocessing, self.progress)
+                ready = [admission.member(entrant, station, listed(self.how.batch), size) for entrant in entrants]
+            else:
+                ready = [members.unparsed(entrant, station) for entrant in entrants]
+            for condition in self.how.conditions(max(member.batch for member in ready), size):
+                yield Examination(station, condition, ready, self.rules)
 
 
 def _key(examination: Examination) -> Key:
@@ -106,8 +85,8 @@ def _key(examination: Examination) -> Key:
 
 
 def _reference(examination: Examination) -> Reference:
-    record = examination.members[0].record
-    return Reference(sha256=record.sha256, precision=record.precision, macs=record.macs)
+    member = examination.members[0]
+    return Reference(sha256=member.file.sha256, precision=member.file.precision, macs=member.macs)
 
 
 def _entry(examination: Examination) -> Entry:
