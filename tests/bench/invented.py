@@ -49,7 +49,7 @@ def dense(latency_ms=10, **figures):
     return Variant("dense", latency_ms, method="dense", **figures)
 
 
-def write_run(path, variants, devices=("cpu",), batches=(1,), *, labels=None, names=None, timed=(6, 5, 12), **manifest):
+def write_run(path, variants, devices=("cpu",), batches=(1,), *, labels=None, names=None, timed=(6, 6, 12), **manifest):
     """The first variant is the reference. `timed` is the workers, their rounds, and the calls in each."""
     folder, rng = RunFolder(path), np.random.default_rng(0)
     labels = np.arange(1000) % 10 if labels is None else labels
@@ -108,12 +108,12 @@ def write_run(path, variants, devices=("cpu",), batches=(1,), *, labels=None, na
     return path
 
 
-def crowd(count, with_energy=False, seed=0):
+def crowd(count, with_energy=False, reference_ms=10):
     """A reference, plain int8, and chained variants that trade accuracy for speed. A few have collapsed."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
 
     def variant(name, method, precision, share, test_pct, **more):
-        latency_ms = 10 * share**0.7 * (1 if precision == "float32" else 0.45) * rng.lognormal(0, 0.15)
+        latency_ms = reference_ms * share**0.7 * (1 if precision == "float32" else 0.45) * rng.lognormal(0, 0.15)
         bits = {"float32": 32, "int8": 8}.get(precision, 4)
         return Variant(
             name,

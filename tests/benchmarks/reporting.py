@@ -17,8 +17,8 @@ from tests.benchmarks.support import command_s, scratch
 
 TIMED = (12, 40, 10)
 SHAPES = {
-    "3,333 variants on one front": (invented.crowd(3333), ["cpu"], [1]),
-    "100 variants under 49 conditions, with energy": (invented.crowd(100, True), list("abcdefg"), range(1, 8)),
+    "3,333 variants on one front": (invented.crowd(3333, False, 0.1), ["cpu"], [1]),
+    "100 variants under 49 conditions, with energy": (invented.crowd(100, True, 0.1), list("abcdefg"), range(1, 8)),
 }
 PARSE = "import json, pathlib, sys\nfor p in pathlib.Path(sys.argv[1]).iterdir(): json.loads(p.read_bytes())"
 # From an event to the frame that shows its result.
@@ -43,7 +43,7 @@ def measure(home, title, variants, devices, batches):
     print(f"{title}: {len(records):,} records, {sum(path.stat().st_size for path in records) / 1e6:.0f} MB")
     parse_s = seconds(lambda: subprocess.run([sys.executable, "-c", PARSE, run / "records"], check=True))
     print(f"  parsing them with json: {parse_s:.2f} s")
-    limits = ["--device", devices[0], "--batch", 1, "--max-latency", "3ms", "--no-verify", "-o", home / "picked.onnx"]
+    limits = ["--device", devices[0], "--batch", 1, "--max-latency", "30us", "--no-verify", "-o", home / "picked.onnx"]
     for arguments in (["report", run], ["pick", run, *limits, "--force"]):
         shutil.rmtree(home / "cache" / "points", ignore_errors=True)
         first_s, again_s = command_s(*arguments), median(command_s(*arguments) for _ in range(3))

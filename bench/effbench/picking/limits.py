@@ -9,6 +9,7 @@ from effbench.errors import InputError
 from effbench.points import Point
 from effbench.quantities import Unit, amount
 
+CALLS_TO_BOUND_P99 = 400  # Under 368, even the slowest call is no 95% bound on it.
 _ROUNDING = 1e-9  # Of a limit, which a change of unit may have moved.
 
 
@@ -32,7 +33,9 @@ class Quantity:
 
 QUANTITIES = {
     "max_latency": Quantity("--max-latency", "latency", "ms", lambda p: p.latency_ms.high),
-    "max_p99": Quantity("--max-p99", "p99", "ms", lambda p: p.p99_high_ms, "Repeat the run with --min-calls 300."),
+    "max_p99": Quantity(
+        "--max-p99", "p99", "ms", lambda p: p.p99_high_ms, f"Repeat the run with --min-calls {CALLS_TO_BOUND_P99}."
+    ),
     "max_energy": Quantity(
         "--max-energy", "energy", "mJ", lambda p: p.energy_mj.high if p.energy_mj else None, "It takes a meter."
     ),

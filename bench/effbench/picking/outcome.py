@@ -56,10 +56,11 @@ class Pick:
 def chosen_lines(section: Section, point: Point, reason: str, limits: list[Limit], measured: str) -> list[str]:
     """`measured` says when its costs were."""
     reference, latency, energy = section.points[0].variant, point.latency_ms, point.energy_mj
+    p99_bound = f" (up to {number(point.p99_high_ms)})" if point.p99_high_ms else ""
     figures = {
         "Latency": f"{number(latency.value)} ms ({number(latency.low)} to {number(latency.high)})",
         "Speed-up": point.variant != reference and f"{times(point.speedup)} against {reference}",
-        "p99": point.p99_ms and f"{number(point.p99_ms)} ms (up to {number(point.p99_high_ms)})",
+        "p99": point.p99_ms and f"{number(point.p99_ms)} ms{p99_bound}",
         "Missed frames": section.setting.condition.fps and f"{point.missed_deadlines_pct:.3g}% of {point.calls:,}",
         "Energy": energy and f"{number(energy.value)} mJ an image ({number(energy.low)} to {number(energy.high)})",
         "Memory": size(point.peak_memory_mb * 1e6),

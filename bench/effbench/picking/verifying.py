@@ -15,6 +15,7 @@ import msgspec
 from effbench.arguments import Measuring, image_size
 from effbench.errors import InputError
 from effbench.picking import shipping
+from effbench.picking.limits import CALLS_TO_BOUND_P99
 from effbench.points import Point, costs
 from effbench.progress import Progress
 from effbench.records import EnergyRecord, Setting
@@ -23,7 +24,6 @@ from effbench_devices import device as devices
 from effbench_devices.errors import JobFailedError
 from effbench_devices.measuring import time_files
 from effbench_devices.station import Condition, Station, connect
-from effbench_devices.statistics import CALLS_FOR_P99
 
 _OR_SKIP = "or skip the new measurement with --no-verify."
 
@@ -71,7 +71,7 @@ def verifier(
             f"The run was measured on {name!r}, which is not among your devices. Name its TOML file with --device, add "
             f"it with bench devices add, {_OR_SKIP}"
         )
-    min_calls = CALLS_FOR_P99 if "p99" in limited else 0
+    min_calls = CALLS_TO_BOUND_P99 if "p99" in limited else 0
     how = Measuring(**{**reaching, "device": name}, batch=stored.batch, threads=stored.threads, fps=stored.fps)
     (device,) = how.devices()
     if setting.host and not device.ssh:
