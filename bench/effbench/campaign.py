@@ -31,8 +31,7 @@ class Campaign:
         self._suite, self._title, self._budget, self._repeats = suite, title, budget, repeats
         self._maker, self._task, self._survey, self._progress = maker, maker.task, survey, progress
         self._made: dict[str, Candidate] = {}
-        start = self._task.start
-        self._notes = [*start.notes, *(start.dataset.notes if start.dataset else ())]
+        self._notes: list[str] = []
 
     def plan(self, timed: bool) -> Plan:
         """Checks all that can be checked before a training."""
@@ -59,14 +58,17 @@ class Campaign:
 
     def run(self) -> Manifest:
         suite, maker = self._suite, self._maker
-        for note in self._task.dataset.notes if self._task.dataset else ():
-            self._progress.say(note)
         if unfinished := self._unfinished_listed():
             is_long = maker.rehearsal.is_long(unfinished * self._repeats + [s for g in suite.stages for s in g.steps])
             plan = self.plan(timed=is_long)
             if is_long:
                 self._progress.say(str(plan))
             maker.remember_left_out(unfinished)
+            maker.workshop.prepare()
+        start = self._task.start
+        self._notes += [*start.notes, *(start.dataset.notes if start.dataset else ())]  # Some need the images read.
+        for note in self._notes[len(start.notes) :]:
+            self._progress.say(note)
         if reused := [c.name for c in suite.candidates if maker.files(c)]:
             self._progress.say(f"Reusing the files of {', '.join(reused)}.")
         shares = [1.0, *(stage.share for stage in suite.stages)]
@@ -78,6 +80,7 @@ class Campaign:
             self._make(candidates, stage.share / sum(shares[index:]), on_parents=True)
         repeats = self._make_repeats()
         sheets = [self._with_repeats(*item, repeats) for item in self._survey.measure(self._files()).items()]
+        self._notes += self._survey.switching_notes(self.candidates)
         trainings = {name: self._task.training_slot(candidate) for name, candidate in self._made.items()}
         return Manifest(
             title=self._title,

@@ -18,6 +18,12 @@ from effbench_methods import registry
 from effbench_methods.plain import FileFormat
 
 _HERE = Path(__file__).parent
+_EXPORT_CODE = (
+    registry.EXPORT_CODE,
+    registry.EXPORT_CODE.with_name("resize_rule.py"),
+    _HERE / "graph.py",
+    _HERE / "exporting.py",
+)
 
 
 class CandidateFile(NamedTuple):
@@ -90,7 +96,7 @@ class Task:
             "training": self.training_key(candidate),
             "weights": training.weights,
             "name": candidate.name,
-            "code": keys.code_digest(registry.EXPORT_CODE, _HERE / "graph.py", _HERE / "exporting.py"),
+            "code": keys.code_digest(*_EXPORT_CODE),
         }
         return [
             CandidateFile(candidate, choice, form, self.folder.slot(FileRecord, choice=choice, format=form, **inputs))

@@ -16,6 +16,12 @@ from effbench_methods.plain import FileFormat
 from effbench_methods.training.resizing import resized
 
 
+def origin_of(candidate: Candidate, variant: str, start: Start) -> dict[str, str]:
+    origin = {"effbench": version("effbench"), "model": start.model}
+    origin |= {"data": start.dataset.name} if start.dataset else {}
+    return origin | {"method": candidate.chain, "variant": variant}
+
+
 class Export:
     """Every format of one variant, from one trace."""
 
@@ -23,9 +29,7 @@ class Export:
         self.variant, self._name = fitted.variant(choice), candidate.variant(choice)
         height, width = self.variant.resolution or start.shape[:2]
         self._spec = replace(materials.spec, height=height, width=width)
-        origin = {"effbench": version("effbench"), "model": start.model}
-        origin |= {"data": start.dataset.name} if start.dataset else {}
-        origin |= {"method": candidate.chain, "variant": self._name}
+        origin = origin_of(candidate, self._name, start)
         own_integers = getattr(fitted.method, "precision", None)
         pixels = fitted.trainer.batches.pixels if materials.has_images and not own_integers else materials.noise
         self.exporter = Exporter(self.variant, self._spec, resized(pixels(CALIBRATION_IMAGES), (height, width)), origin)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from effbench import switching
 from effbench.candidates import CandidateFile, Task
 from effbench.errors import InputError
 from effbench.folder import Slot
@@ -55,6 +56,8 @@ class Maker:
                 continue
             if record := self._left_out_slot(candidate).read():
                 self.left_out[candidate.name] = record.reason
+            elif switching.is_lost(self.task, candidate):
+                wanted.append(candidate)
             elif (files := self.task.finished_files(candidate)) is not None:
                 self._files[self._key(candidate)] = files
             else:

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from effbench import switching
 from effbench.candidates import CandidateFile, Task
 from effbench.formats import suits
 from effbench.progress import Progress
 from effbench.records import Failure, Sheet
+from effbench.suites import Candidate
 from effbench.sweep import Subject, Sweep
 from effbench_devices.files import HashedFile
 from effbench_devices.station import Condition, Station
@@ -62,6 +64,9 @@ class Survey:
         """The names of their accuracy records, by variant."""
         scores = self._sweeps[station].score(station, self._subjects_of(files, station))
         return {subject.variant: name for subject, name in scores.items()}
+
+    def switching_notes(self, candidates: Sequence[Candidate]) -> list[str]:
+        return switching.notes(self._task, candidates, self._sweeps, self._progress)
 
     def _subjects_of(self, files: Sequence[CandidateFile], station: Station) -> list[Subject]:
         return [Subject.of(file.slot, self._task.shape) for file in files if suits(file.form, station)]

@@ -34,12 +34,19 @@ class Subject:
     file: HashedFile
     shape: Shape
     preprocessing_inside: bool = False  # An effbench file, to which --scale, --mean and --std do not apply.
+    untrained: bool = False  # An architecture alone, whose accuracy would mean nothing.
 
     @classmethod
     def of(cls, slot: Slot[FileRecord], shape: Shape) -> "Subject":
         record = slot.folder.record(FileRecord, slot.name)
         own_shape = Shape(*record.resolution, shape.channels) if record.resolution else shape
-        return cls(slot.name, record.variant, slot.folder.hashed(record), own_shape)
+        return cls(
+            slot.name,
+            record.variant,
+            slot.folder.hashed(record),
+            own_shape,
+            untrained=record.facts.get("untrained", False),
+        )
 
 
 # Gives further records of one file under one condition, as fields of its Entry.
@@ -131,6 +138,7 @@ class Sweep:
     def _score(self, station: Station, subjects: Sequence[Subject], accuracies: dict[Subject, str]) -> None:
         if self._dataset is None:
             return
+        subjects = [subject for subject in subjects if not subject.untrained]
         with ExitStack() as stack, self._progress.stage(f"Scoring on {station.device.name}") as advance:
             host = cache(lambda: stack.enter_context(connect(devices.find("cpu"), self._progress.status)))
             scorer = Scorer(self._folder, self._dataset, host)

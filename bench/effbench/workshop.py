@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 from torch import OutOfMemoryError
 
-from effbench import choosing
+from effbench import choosing, switching
 from effbench.candidates import Task
 from effbench.exporting import Export
 from effbench.fitting import Fitted, Lesson, method_of
@@ -131,6 +131,7 @@ class Workshop:
         failures = []
         missing = [file for file in task.files(candidate) or () if not task.is_finished(file)]
         with self._computing() as give_way, self._progress.stage(f"Exporting {candidate.name}") as advance:
+            failures += switching.write(task, candidate, fitted, self._materials)
             for choice, files in groupby(missing, lambda file: file.choice):
                 export = Export(candidate, choice, fitted, task.start, self._materials)
                 if candidate.name == REFERENCE:

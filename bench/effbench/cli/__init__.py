@@ -86,6 +86,9 @@ def profile(
     mean: options.Mean = None,
     std: options.Std = None,
     resolution: options.Resolution = None,
+    crop: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Score the central share of each picture, such as 0.875.")
+    ] = None,
     frame: Annotated[str, typer.Option(metavar="WxH", help="The camera frame whose resizing is timed.")] = "640x480",
     layers: Annotated[bool, typer.Option("--layers", help="Also time each operator.")] = False,
     out: options.Out = None,

@@ -1,11 +1,13 @@
 """One step's forward and backward passes, run directly or replayed as a CUDA graph."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
+from effbench_methods.training.depthwise import QuickDepthwise
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.objective import Objective
 
@@ -17,6 +19,9 @@ class Passes:
         self._objective = objective
         self._hardware = hardware
         self._teacher = teacher
+        layers = (module for module in objective.network.modules() if isinstance(module, nn.Conv2d))
+        is_slow = hardware.device.type == "cpu" and any(layer.groups > 1 for layer in layers)
+        self._convolutions = QuickDepthwise() if is_slow else nullcontext()
 
     def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
         """Replace the network's gradients with this batch's, and return the summed loss."""
@@ -26,7 +31,7 @@ class Passes:
         total = images.new_zeros(())
         terms = self._objective.losses(images, labels)
         while True:
-            with self._hardware.autocast():
+            with self._hardware.autocast(), self._convolutions:
                 loss = self.next_term(terms)
             if loss is None:
                 return total
