@@ -40,6 +40,10 @@ class Timing:
         return sum(len(burst) for worker in self.bursts_ns for burst in worker)
 
     @property
+    def best_ns(self) -> list[int]:
+        return [min(map(min, worker)) for worker in self.bursts_ns]
+
+    @property
     def lasting_warnings(self) -> list[str]:
         seen = Counter(warning for worker in self.warnings for warning in worker)
         common = [warning for warning, count in seen.items() if count >= _DISTURBED_SHARE * len(self.warnings)]
@@ -62,8 +66,7 @@ class Timing:
         """
         rounds_ns = statistics.round_medians(self.bursts_ns)
         speedups, any_disturbed = statistics.worker_speedups(rounds_ns, self.reference_ns), False
-        for worker, theirs_ns in enumerate(self.reference_best_ns):
-            ours_ns = min(map(min, self.bursts_ns[worker]))
+        for worker, (ours_ns, theirs_ns) in enumerate(zip(self.best_ns, self.reference_best_ns, strict=False)):
             if _is_disturbed(rounds_ns[worker], ours_ns) or _is_disturbed(self.reference_ns[worker], theirs_ns):
                 speedups[worker], any_disturbed = theirs_ns / ours_ns, True
         return speedups, any_disturbed

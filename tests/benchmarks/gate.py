@@ -4,7 +4,7 @@ truth                      how much slower the slower files really are
 rates RUNS [CONDITION...]  verdicts on a copy and on the slower file, RUNS of each in each condition, 0 to 7
 command RUNS               the time of the whole process
 peer RUNS                  pytest-benchmark's own comparison of a file with its previous run
-baseline RUNS RUN_FOLDER   verdicts on an unchanged run against its own baseline
+baseline RUNS DIR [NAME...]  verdicts on the variants of an unchanged run, against their own baseline
 """
 
 import itertools
@@ -53,7 +53,11 @@ def make(folder, size):
 def timings(station, files, name, threads, goal):
     """The gate's own loop, without starting a process and a connection for each run."""
     allowance = Budget(MAX_TIME_S, 1).next_stage()
-    return dict(trials.timings(station, [files["old"], files[name]], Condition(threads=threads), {1: goal}, allowance))
+    return dict(
+        trials.timings(
+            station, [files["old"], files[name]], Condition(threads=threads), {1: trials.as_timed(goal)}, allowance
+        )
+    )
 
 
 def truth(folder):
@@ -120,14 +124,16 @@ def peer(folder, runs):
         print(f"{load}: false alarms in {runs} runs of each size and thread count: {dict(alarms)}", flush=True)
 
 
-def baseline(folder, runs, run_folder):
+def baseline(folder, runs, run_folder, *variants):
     started_s = time.perf_counter()
-    effbench.check(run_folder, save_baseline=folder / "baseline.json")
+    effbench.check(run_folder, save_baseline=folder / "baseline.json", variant=variants, max_time=MAX_TIME_S)
     print(f"saved {(folder / 'baseline.json').stat().st_size:,} bytes in {time.perf_counter() - started_s:.1f} s")
     for load in ("quiet", "busy") * int(runs):
         with neighbour(load == "busy"):
             started_s = time.perf_counter()
-            verdict = effbench.check(run_folder, baseline=folder / "baseline.json", max_time=MAX_TIME_S)
+            verdict = effbench.check(
+                run_folder, baseline=folder / "baseline.json", variant=variants, max_time=MAX_TIME_S
+            )
         ratios = [finding.estimate.value for finding in verdict.findings]
         outcomes, took_s = Counter(finding.outcome for finding in verdict.findings), time.perf_counter() - started_s
         print(f"{load}: {dict(outcomes)}, {min(ratios):.3f} to {max(ratios):.3f}, {took_s:.1f} s", flush=True)

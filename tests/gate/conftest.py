@@ -2,6 +2,7 @@ import contextlib
 import random
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,7 +26,8 @@ def clock(monkeypatch):
     clock = Clock()
     for module in (timing, sequential):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(random, "Random", lambda seeds=iter(range(10**9)), real=random.Random: real(next(seeds)))
+    seeded = random.Random(0)
+    monkeypatch.setattr(timing, "random", SimpleNamespace(Random=lambda: seeded))
     return clock
 
 

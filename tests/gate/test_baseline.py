@@ -25,14 +25,22 @@ def saved(runner):
 
 
 def test_a_baseline_guards_ratios_so_a_slower_runner_passes_and_a_slower_variant_fails(runner, saved):
-    runner.slowdown = lambda now_s: 1.4
+    retrained = effbench.check(runner.run("next", dense=10, half=5.1, quarter=2.75), baseline=saved)
+    elsewhere = effbench.check(runner.run("elsewhere", dense=14, half=7, quarter=5), baseline=saved)
 
-    same = effbench.check("run", baseline=saved)
-    retrained = effbench.check(runner.run("next", dense=10, half=5.1, quarter=2.8), baseline=saved)
+    assert outcomes(retrained) == outcomes(elsewhere) == {"half": "passed", "quarter": "failed"}
+    assert retrained.findings[1].estimate.value == pytest.approx(1 / 1.1)
 
-    assert outcomes(same) == {"half": "passed", "quarter": "passed"}
-    assert outcomes(retrained) == {"half": "passed", "quarter": "failed"}
-    assert retrained.findings[1].estimate.value == pytest.approx(2.5 / 2.8)
+
+@pytest.mark.parametrize(("free_every", "expected"), [(3, "passed"), (10**9, "inconclusive")])
+def test_a_shared_core_that_hinders_one_file_more_than_another_fails_nothing(runner, saved, free_every, expected):
+    def costing(free_ms, shared_ms):
+        return lambda: shared_ms if runner.workers % free_every else free_ms
+
+    run = runner.run("shared", dense=costing(10, 12.5), half=costing(5, 7.5), quarter=costing(2.5, 3.125))
+
+    assert outcomes(effbench.check(run, baseline=saved)) == {"half": expected, "quarter": "passed"}
+    assert runner.workers < 60
 
 
 def test_another_processor_cannot_be_compared_until_it_has_an_entry_of_its_own(runner, saved):
@@ -101,7 +109,7 @@ def test_energy_and_accuracy_are_held_to_the_baseline_only_if_it_has_them(runner
 
 
 def test_a_vague_ratio_is_not_saved(runner):
-    run = runner.run(dense=10, half=lambda: 5 * 1.3 ** (runner.workers % 3))
+    run = runner.run(dense=10, half=lambda: 5 * 1.05 ** (runner.workers % 20))
     result = bench("check", run, "--save-baseline", "b.json", "--max-time", "2s")
     assert (result.exit_code, Path("b.json").exists()) == (2, False)
     assert "too vaguely" in result.stderr

@@ -18,13 +18,13 @@ def sleeping(ms):
     return lambda: time.sleep(ms / 1000)
 
 def test_files(assert_speedup):
-    assert_speedup("shallow.onnx", against="deep.onnx", min_speedup=1.5, meter="command:echo 4.5")
+    assert_speedup("shallow.onnx", against="deep.onnx", min_speedup=1.5)
 
 def test_slower(assert_speedup):
-    assert_speedup(sleeping(5), against=lambda: None)
+    assert_speedup(sleeping(5), against=lambda: None, energy=False)
 
 def test_hurried(assert_speedup):
-    assert_speedup(sleeping(1), against=sleeping(1), max_time=0)
+    assert_speedup(sleeping(1), against=sleeping(1), max_time=0, energy=False)
 """
 
 
@@ -34,12 +34,14 @@ def run_pytest(text, *options):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-def test_the_fixture_asserts_and_its_samples_reach_the_table_and_the_saved_run(tmp_path):
+def test_the_fixture_asserts_and_its_samples_reach_the_table_and_the_saved_run(tmp_path, monkeypatch):
     pytest.importorskip("pytest_benchmark")
     for name, depth in {"shallow": 1, "deep": 40}.items():
         models.convolutions(tmp_path / f"{name}.onnx", depth)
 
-    process = run_pytest(TESTS, "--benchmark-only", "--benchmark-json=saved.json")
+    monkeypatch.setenv("EFFBENCH_SYSROOT", str(tmp_path))
+    with live_rapl(tmp_path, watts=10):
+        process = run_pytest(TESTS, "--benchmark-only", "--benchmark-json=saved.json")
 
     rows = {row["name"]: row for row in json.loads(Path("saved.json").read_text())["benchmarks"]}
     new = rows["test_files[new]"]

@@ -36,6 +36,8 @@ def check(
     junit: Annotated[Path | None, _option("Write JUnit XML.", "FILE")] = None,
     json: Annotated[Path | None, _option("Write JSON, with the samples.", "FILE")] = None,
     data: options.Data = None,
+    classes: options.Classes = None,
+    crop: Annotated[float | None, _option("The central share of each picture to use.", "SHARE")] = None,
     scale: Annotated[float | None, _option("Divides each pixel. [default: 255]", "N")] = None,
     mean: options.Mean = None,
     std: options.Std = None,

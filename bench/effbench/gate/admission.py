@@ -28,7 +28,7 @@ class Admission:
     def member(
         self, entrant: Entrant, station: Station, batches: Sequence[int], size: tuple[int, int] | None
     ) -> Member:
-        intake = take_in(self._folder, [entrant.path], station, batches, size, ())
+        intake = take_in(self._folder, [entrant.path], station, batches, size)
         (subject,) = intake.subjects
         macs = self._folder.record(FileRecord, subject.record_name).macs
         member = Member(name=entrant.name, file=subject.file, batch=intake.batch, macs=macs)

@@ -33,7 +33,6 @@ class Key:
     batch: int
     threads: int
     fps: float | None
-    resolution: tuple[int, int] | None
 
     @classmethod
     def of(cls, station: Station, condition: Condition) -> "Key":
@@ -46,7 +45,6 @@ class Key:
             batch=condition.batch,
             threads=condition.threads,
             fps=condition.fps,
-            resolution=condition.resolution,
         )
 
     def differences(self, stored: "Key") -> list[str]:
@@ -62,8 +60,8 @@ class Key:
 class Stored:
     """One variant."""
 
-    sha256: str
     speedup: Ratio
+    reference_ms: _Positive  # No limit is on it. It tells whether the machine is as it was.
     energy_ratio: Ratio | None = None
     images: str | None = None  # A digest of the labels of the images in `hits`.
     hits: Hits | None = None
@@ -78,8 +76,8 @@ class Stored:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reference:
-    sha256: str
-    # Trained again, it keeps these and its speed.
+    """Trained again, it keeps these and its speed."""
+
     precision: str
     macs: int | None
 
@@ -104,8 +102,8 @@ class Baseline:
         nearest = min(self.entries, key=lambda entry: len(key.differences(entry.key)))
         if differences := key.differences(nearest.key):
             return f"The baseline has no entry for this set-up: {'; '.join(differences)}. {HOW_TO_RECORD}"
-        if (nearest.reference.precision, nearest.reference.macs) != (reference.precision, reference.macs):
-            return f"The run's reference is another network than the baseline's, so its ratios differ. {HOW_TO_RECORD}"
+        if nearest.reference != reference:
+            return f"The run's reference is another network or input size than the baseline's. {HOW_TO_RECORD}"
         return nearest
 
     def put(self, entry: Entry) -> None:

@@ -11,9 +11,10 @@ from effbench.arguments import Measuring, image_size, listed
 from effbench.errors import InputError
 from effbench.gate.findings import Policy, Verdict
 from effbench.gate.rules import Rules
-from effbench.profiling import _preprocessing
+from effbench.profiling import image_options
 from effbench.progress import Progress
 from effbench_devices.station import Station, connect
+from effbench_methods.plain import Framing
 
 if TYPE_CHECKING:
     from effbench.data.dataset import Dataset
@@ -38,6 +39,8 @@ def check(
     junit: str | Path | None = None,
     json: str | Path | None = None,
     data: str | Path | None = None,
+    classes: str | Path | Sequence[str] | None = None,
+    crop: float | None = None,
     scale: float | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -64,13 +67,14 @@ def check(
         raise InputError("--save-baseline records, and judges nothing. Give the limits to the check with --baseline.")
     if save_baseline is None and (data is None) != (max_accuracy_drop is None):
         raise InputError("--max-accuracy-drop and --data go together: the limit, and the images to compare on.")
-    preprocessing, size = _preprocessing(scale, mean, std), image_size(resolution, "--resolution")
+    framing, preprocessing = image_options(data, classes, crop, scale, mean, std)
+    size = image_size(resolution, "--resolution")
     reports = {
         form: Path(file)
         for form, file in {"markdown": markdown, "junit": junit, "json": json}.items()
         if file is not None
     }
-    _check_destinations(list(reports.values()), [path, against, baseline, save_baseline, data])
+    _check_destinations(list(reports.values()), [path, against, baseline, save_baseline, data, *listed(classes)])
     progress = Progress(quiet)
     with ExitStack() as stack:
         stations = [stack.enter_context(connect(device, progress.status, _import_the_rest)) for device in how.devices()]
@@ -84,7 +88,7 @@ def check(
             lineups={station: pair or lineup.of_run(path, station.device.name, variants) for station in stations},
             how=how,
             rules=rules,
-            dataset=None if data is None else _open(data),
+            dataset=None if data is None else _open(data, framing, classes),
             preprocessing=preprocessing,
             size=size,
             scratch=Path(stack.enter_context(TemporaryDirectory(prefix="effbench-"))),
@@ -102,10 +106,10 @@ def check(
     return verdict
 
 
-def _open(data: str | Path) -> "Dataset":
+def _open(data: str | Path, framing: Framing, classes: str | Path | Sequence[str] | None) -> "Dataset":
     from effbench.data import open_dataset
 
-    return open_dataset(data, pretrained=True)
+    return open_dataset(data, pretrained=True, framing=framing, classes=classes)
 
 
 def _import_the_rest() -> None:

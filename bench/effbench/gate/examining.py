@@ -9,15 +9,17 @@ from numpy.typing import NDArray
 
 from effbench import accuracy
 from effbench.errors import InputError
-from effbench.gate import trials
+from effbench.gate import steady, trials
 from effbench.gate.baseline import HOW_TO_RECORD, Entry, Ratio, Stored
 from effbench.gate.findings import Comparison, Finding, Limit, Outcome, Reading
 from effbench.gate.members import Member
 from effbench.gate.rules import Rules
 from effbench.gate.sequential import GLANCE, Allowance, Budget, Decision, Goal, Survey
+from effbench.gate.trials import Aim
 from effbench.wording import counted
 from effbench_devices import statistics
 from effbench_devices.errors import JobFailedError
+from effbench_devices.measuring import Timing
 from effbench_devices.station import Condition, Station
 from effbench_devices.statistics import Estimate
 
@@ -31,6 +33,7 @@ class Examination:
     members: Sequence[Member]
     rules: Rules
     comparison: Comparison = field(init=False)
+    timings: dict[int, Timing] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         condition = self.condition
@@ -44,7 +47,7 @@ class Examination:
         )
 
     def against_reference(self) -> Comparison:
-        speed = dict.fromkeys(self._others, Decision(self.rules.speedup, len(self._others)))
+        speed = dict.fromkeys(self._others, trials.as_timed(Decision(self.rules.speedup, len(self._others))))
         limit = self.rules.energy_ratio
         self._measure(speed, dict.fromkeys(self._others, Decision(limit, len(self._others)) if limit else GLANCE))
         for member in self.members[1:]:
@@ -54,7 +57,7 @@ class Examination:
     def against_baseline(self, entry: Entry | str, whole_run: bool) -> Comparison:
         """`entry` is the baseline's for this set-up, or else why it has none."""
         self.comparison.against = "the baseline"
-        speed: dict[int, Goal] = {}
+        speed: dict[int, Aim] = {}
         energy: dict[int, Goal] = {}
         for index, member in enumerate(self.members[1:], start=1):
             if isinstance(entry, str) or member.name not in entry.variants:
@@ -63,7 +66,7 @@ class Examination:
                     self._note(member.name, limit, "cannot compare", why)
                 continue
             stored = entry.variants[member.name]
-            speed[index] = self._decision(self.rules.speedup, stored.speedup)
+            speed[index] = steady.to_compare(self._decision(self.rules.speedup, stored.speedup), stored.reference_ms)
             if limit := self.rules.energy_ratio:
                 if stored.energy_ratio and entry.meter == self.meter_scope:
                     energy[index] = self._decision(limit, stored.energy_ratio)
@@ -81,7 +84,8 @@ class Examination:
         return self._concluded()
 
     def survey(self) -> Comparison:
-        self._measure(dict.fromkeys(self._others, Survey()), dict.fromkeys(self._others, Survey(samples=4)))
+        speed = dict.fromkeys(self._others, steady.to_store(Survey()))
+        self._measure(speed, dict.fromkeys(self._others, Survey(samples=4)))
         return self._concluded()
 
     @property
@@ -95,7 +99,7 @@ class Examination:
     def _decision(self, limit: Limit, stored: Ratio) -> Decision:
         return Decision(limit, len(self._others), Estimate(*stored))
 
-    def _measure(self, speed: Mapping[int, Goal], energy: Mapping[int, Goal]) -> None:
+    def _measure(self, speed: Mapping[int, Aim], energy: Mapping[int, Goal]) -> None:
         metered = bool(energy and self.rules.energy and self.station.meter)
         tails = len(self._others) if self.rules.p99 else 0
         budget = Budget(self.rules.time_s(len(self.members)), bool(speed) + metered + tails)
@@ -107,17 +111,19 @@ class Examination:
             for index in self._others:
                 self._judge_tail(index, self.rules.p99, budget.next_stage())
 
-    def _time(self, goals: Mapping[int, Goal], allowance: Allowance) -> None:
-        order = [0, *goals]
+    def _time(self, aims: Mapping[int, Aim], allowance: Allowance) -> None:
+        order = [0, *aims]
         files = [self.members[index].file for index in order]
-        by_position = dict(enumerate(goals.values(), start=1))
+        by_position = dict(enumerate(aims.values(), start=1))
         for position, timing in trials.timings(self.station, files, self.condition, by_position, allowance):
-            reading = self.comparison.readings[order[position]]
+            index = order[position]
+            reading = self.comparison.readings[index]
             if isinstance(timing, JobFailedError):
                 raise InputError(f"{reading.name} cannot be measured. {timing}")
+            self.timings[index] = timing
             self.comparison.warnings += timing.lasting_warnings
-            rounds_ns = statistics.round_medians(timing.bursts_ns)
-            trials.note_speed(self.comparison, reading, rounds_ns, timing.worker_speedups, by_position.get(position))
+            goal, speedups = aims[index](timing) if index else (None, ())
+            trials.note_speed(self.comparison, reading, statistics.round_medians(timing.bursts_ns), speedups, goal)
 
     def _window_j(self, index: int) -> float:
         measured = self.station.run("energy", [self.members[index].file], self.condition)

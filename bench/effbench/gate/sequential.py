@@ -14,7 +14,8 @@ LEAST_SAMPLES = 2  # Taken even when time is up, since one has no spread.
 
 _ERROR = 0.05
 _FIRST_LOOK = 4  # Fewer workers can agree by chance, and say too little of the others.
-_SURVEY_SAMPLES = 8
+_EXCUSED_SAMPLES = 20
+_SURVEY_SAMPLES = 10
 _SURVEY_WITHIN = 0.01
 
 
@@ -38,20 +39,34 @@ class Decision:
     limit: Limit
     rivals: int = 1  # The files that are judged together, any of which could fail the check by chance.
     stored: Estimate | None = None  # A baseline's ratio, which the measured one is divided by.
+    leeway: float = 1  # The factor by which the machine, not the file, may have moved that quotient.
 
     def estimate(self, ratios: Sequence[float]) -> Estimate:
         error = error_at(max(0, len(ratios) - _FIRST_LOOK), self.rivals)
         return statistics.geometric_mean(ratios, error, trimmed=True)
 
     def is_reached(self, ratios: Sequence[float]) -> bool:
-        return self._outcome(ratios) != "inconclusive"
+        outcome = self._outcome(ratios)
+        if outcome == "failed" and self._is_excused(ratios):
+            return len(ratios) >= _EXCUSED_SAMPLES  # The machine may yet come back.
+        return outcome != "inconclusive"
 
     def finding(self, name: str, ratios: Sequence[float]) -> Finding:
         outcome, detail = self._outcome(ratios), ""
         if outcome == "inconclusive":
             why = "the interval still covers the limit" if len(ratios) >= _FIRST_LOOK else "a verdict takes four"
             detail = f"Time was up after {len(ratios)} samples, and {why}. Raise --max-time."
+        elif outcome == "failed" and self._is_excused(ratios):
+            outcome = "inconclusive"
+            detail = (
+                "The reference runs at another speed than when the baseline was saved, by enough to explain this. "
+                "Check again, or check the file --against its last version."
+            )
         return Finding(name=name, limit=self.limit, outcome=outcome, estimate=self._judged(ratios), detail=detail)
+
+    def _is_excused(self, ratios: Sequence[float]) -> bool:
+        judged = self._judged(ratios)
+        return self.limit.judge(Estimate(judged.value, judged.low / self.leeway, judged.high * self.leeway)) != "failed"
 
     def _judged(self, ratios: Sequence[float]) -> Estimate:
         return statistics.ratio(self.estimate(ratios), self.stored) if self.stored else self.estimate(ratios)

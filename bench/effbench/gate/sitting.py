@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from effbench.arguments import Measuring, listed
 from effbench.errors import InputError
 from effbench.gate import baseline as baselines
-from effbench.gate import members
+from effbench.gate import members, steady
 from effbench.gate.baseline import Entry, Key, Reference, Stored, rounded
 from effbench.gate.examining import Examination
 from effbench.gate.findings import Verdict
@@ -77,7 +77,9 @@ class Sitting:
             else:
                 ready = [members.unparsed(entrant, station) for entrant in entrants]
             for condition in self.how.conditions(max(member.batch for member in ready), size):
-                yield Examination(station, condition, ready, self.rules)
+                examination = Examination(station, condition, ready, self.rules)
+                examination.comparison.warnings += self.dataset.notes if self.dataset else []
+                yield examination
 
 
 def _key(examination: Examination) -> Key:
@@ -86,12 +88,13 @@ def _key(examination: Examination) -> Key:
 
 def _reference(examination: Examination) -> Reference:
     member = examination.members[0]
-    return Reference(sha256=member.file.sha256, precision=member.file.precision, macs=member.macs)
+    return Reference(precision=member.file.precision, macs=member.macs)
 
 
 def _entry(examination: Examination) -> Entry:
     variants = {}
-    for member, reading in zip(examination.members[1:], examination.comparison.readings[1:], strict=True):
+    for index, member in enumerate(examination.members[1:], start=1):
+        reading = examination.comparison.readings[index]
         assert reading.speedup is not None
         if reading.speedup.relative_error > _STORED_WITHIN:
             raise InputError(
@@ -99,8 +102,8 @@ def _entry(examination: Examination) -> Entry:
                 "for a baseline, so nothing was saved. Raise --max-time, or save it when the machine is quieter."
             )
         variants[member.name] = Stored(
-            sha256=member.file.sha256,
             speedup=rounded(reading.speedup),
+            reference_ms=round(steady.reference_ms(examination.timings[index]), 6),
             energy_ratio=reading.energy_ratio and rounded(reading.energy_ratio),
             images=member.images,
             hits=None if member.correct is None else Hits.of(member.correct),

@@ -22,12 +22,20 @@ _TAIL_BURST_MS = 100
 _TAIL_BURST_CALLS = 200
 
 
+# From a file's timing so far: what it is measured for, and the samples of its speed-up.
+Aim = Callable[[Timing], tuple[Goal, Sequence[float]]]
+
+
+def as_timed(goal: Goal) -> Aim:
+    return lambda timing: (goal, timing.worker_speedups)
+
+
 def is_over(goal: Goal, ratios: Sequence[float], allowance: Allowance, share: float = 1) -> bool:
     return len(ratios) >= LEAST_SAMPLES and (goal.is_reached(ratios) or allowance.is_spent(share))
 
 
 def timings(
-    station: Station, files: Sequence[HashedFile], condition: Condition, goals: Mapping[int, Goal], allowance: Allowance
+    station: Station, files: Sequence[HashedFile], condition: Condition, aims: Mapping[int, Aim], allowance: Allowance
 ) -> Iterator[tuple[int, Timing | JobFailedError]]:
     """A file leaves its group as soon as its own goal is reached. The first file is the reference."""
     last_seen = 0
@@ -39,9 +47,7 @@ def timings(
         done = [
             index
             for index, timing in group.items()
-            if index
-            and timing.calls >= condition.min_calls
-            and is_over(goals[index], timing.worker_speedups, allowance, share)
+            if index and timing.calls >= condition.min_calls and is_over(*aims[index](timing), allowance, share)
         ]
         return [0] if len(done) == len(group) - 1 else done
 
