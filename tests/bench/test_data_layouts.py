@@ -78,8 +78,14 @@ def test_split_folders_are_found_under_their_usual_names(tmp_path, train, test):
     assert scored(open_dataset(tmp_path, True)) == [(0, "café"), (1, "tea")]
 
 
-def test_a_class_may_be_called_train(tmp_path):
-    assert open_dataset(put(tmp_path, "bus/1.png", "train/1.png"), True).classes == ("bus", "train")
+@pytest.mark.parametrize("classes", [("bus", "train"), ("negative test", "positive test"), ("A", "a")])
+def test_a_class_may_be_called_like_a_split_or_a_letter(tmp_path, classes):
+    assert open_dataset(put(tmp_path, *(f"{name}/1.png" for name in classes)), True).classes == classes
+
+
+def test_a_class_that_cannot_be_tested_is_named(tmp_path):
+    put(tmp_path, "cat/1.png", "cat/2.png", "dog/1.png", "dog/2.png", "dgo/1.png")
+    assert "There is no test image of dgo." in open_dataset(tmp_path, False).notes
 
 
 def test_an_imagenet_folder_keeps_its_order_and_leaves_out_the_unlabelled_test_images(tmp_path):
@@ -118,13 +124,22 @@ def test_a_class_file_names_numbered_classes_and_must_know_every_named_one(tmp_p
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     put(tmp_path, "images/a.png", "images/b c.png")
     (tmp_path / "Labels.CSV").write_bytes(text.encode())
-    for data in (tmp_path / "Labels.CSV", tmp_path):
-        assert scored(open_dataset(data, True)) == [(0, "cat"), (1, "dog")]
+    assert scored(open_dataset(tmp_path / "Labels.CSV", True)) == [(0, "cat"), (1, "dog")]
+
+
+def test_a_table_in_the_folder_gives_the_labels_unless_it_is_about_something_else(tmp_path):
+    put(tmp_path, "café/1.png", "day/2.png")
+    rows = unicodedata.normalize("NFD", "café/1.png,Ann\nday/2.png,Bob\n")
+    for title, classes in [("author", ("café", "day")), ("label", ("Ann", "Bob"))]:
+        (tmp_path / "a.csv").write_text(f"path,{title}\n{rows}", "utf-8")
+        assert open_dataset(tmp_path, True).classes == classes
 
 
 def test_a_table_may_give_splits_and_numbers(tmp_path):
     put(tmp_path, *(f"{number}.png" for number in range(4)))
-    (tmp_path / "a.csv").write_text("path,label,split\n0.png,10,Train\n1.png,2.0,train\n2.png,10,Test\n3.png,2,test\n")
+    (tmp_path / "a.csv").write_text(
+        "path,label,split\n0.png,1.0E+01,Train\n1.png,2.0,train\n2.png,10,Test\n3.png,2,test\n"
+    )
     assert open_dataset(tmp_path, False).classes == ("2", "10")
     assert open_dataset(tmp_path, True).test_labels.tolist() == [10, 2]
 
@@ -345,6 +360,8 @@ def npz(**arrays):
         (lambda at: put(at, "train/x/1.png", "bus/2.png"), "a split or a class"),
         (lambda at: put(at, "cat/1.png", "dog/1.png"), "No class has two images"),
         (table("path,label\n1.png,cat\n3.png,dog"), "Line 3 .* names '3.png', which is no file"),
+        (lambda at: put(at, "train/a/1.png", "train/b/1.png", "val/1.png"), "val have no classes"),
+        (table("path,label\n1.png,0\n2.png,#N/A"), "Line 3 .* has no label"),
         (table("path,label\n1.png,cat\n2.png,"), "Line 3 .* has no label"),
         (table("path,label\n1.png,cat\n2.png,dog, small"), "Line 3 .* more cells than the header"),
         (table("path,label\n1.png,cat\n1.png,dog"), "Lines 2 and 3 .* two labels"),

@@ -19,8 +19,7 @@ from effbench.errors import InputError
 from effbench_devices.folders import cache_folder
 
 NAMES = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
-_FASHION_CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag")
-_FASHION_CLASSES += ("Ankle boot",)
+_FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _PLACES = ("", "raw/", "*/raw/", "cifar-10*-python/", "cifar-10-batches-py/")
 _MARKS = ("t10k-labels?idx1-ubyte*", "batches.meta", "meta")
 _FORMAT_ERRORS = (pickle.UnpicklingError, struct.error, zlib.error)
@@ -67,7 +66,7 @@ def _mnist(folder: Path) -> Source:
     if images.keys() != labels.keys():
         raise InputError(f"{folder} needs a file of images for each file of labels. Download them again.")
     # The files hold no names, and are called the same in both sets.
-    classes = _FASHION_CLASSES if "fashion" in "".join(folder.resolve().parts[-2:]).lower() else ()
+    classes = _FASHION if "fashion" in "".join(folder.resolve().parts[-2:]).lower() else ()
     return _source(images, _idx, labels, _idx, classes)
 
 

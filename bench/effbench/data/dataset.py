@@ -1,28 +1,24 @@
-"""A data set's splits, and its images decoded once into a cache."""
+"""A data set as the rest of effbench sees it: classes, splits, and images of the shape that a model wants."""
 
-import math
-import shutil
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import chain, compress, islice
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from effbench import atomic, keys
-from effbench.data import decoding, duplicates, fashion_mnist
-from effbench.data.decoding import Picture
-from effbench.data.duplicates import Side
+from effbench import keys
+from effbench.data import decoding, fashion_mnist
+from effbench.data.cache import ImageCache
 from effbench.data.labels import number_classes
 from effbench.data.layouts import read_source
 from effbench.data.pictures import SMALL_SIDE, UnreadableError, stored_shape
-from effbench.data.source import Shape, Source
+from effbench.data.source import Shape, printable, some
 from effbench.data.splits import Split, Splits
 from effbench.errors import InputError
 from effbench_devices.files import HashedFile
-from effbench_devices.folders import cache_folder
 from effbench_methods.plain import Framing
 
 _SAMPLED_PICTURES = 256
@@ -42,20 +38,18 @@ class Dataset:
         classes: Sequence[str],
         framing: Framing,
     ) -> None:
-        self._source = source = read_source(location)
-        self.name, self.framing, self._location = _printable(name), framing, location.resolve()
+        source = read_source(location)
+        self.name, self.framing, self._cache = printable(name), framing, ImageCache(location, source)
         self.classes, self._numbers, label_notes = number_classes(source, classes, pretrained)
         splits = Splits(source, self._numbers, pretrained, trains)
         self._train, self._validation, self._test = splits.train, splits.validation, splits.test
         self.validation_in_test = splits.validation_in_test
         self._notes = [*source.notes, *label_notes, *splits.notes]
+        if self._train and (untested := np.setdiff1d(self._labels(self._train), self.test_labels)).size:
+            self._notes.append(f"There is no test image of {some([self.classes[label] for label in untested])}.")
         self.on_decoded: Callable[[int, int], None] | None = None  # For a progress bar.
-        self._version = _version_of(source)
         labels = {split: numbers.tobytes() for split, numbers in self._numbers.items()}
-        parts = [
-            split and (split.origin, split.chosen.tobytes()) for split in (self._train, self._validation, self._test)
-        ]
-        self._content = keys.digest([self._version, self.classes, labels, parts])
+        self._content = keys.digest([self._cache.key([*self._distinct, self._validation]), self.classes, labels])
 
     def __str__(self) -> str:
         validation = f"{self._validation.size:,} validation images"
@@ -64,8 +58,7 @@ class Dataset:
         return f"{self.name}: {self._test.size:,} test and {validation}"
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process lists the images again, and only if it has to decode some."""
-        return {name: value for name, value in vars(self).items() if name != "_source"} | {"on_decoded": None}
+        return vars(self) | {"on_decoded": None}
 
     @property
     def fingerprint(self) -> str:
@@ -75,8 +68,7 @@ class Dataset:
     @property
     def notes(self) -> list[str]:
         """What the user should know, such as the splits that were made. `training` adds any near-duplicates."""
-        found = self._duplicates_path.read_text("utf-8").splitlines() if self._duplicates_path.exists() else []
-        return [*map(_printable, self._notes), *found]
+        return [*map(printable, self._notes), *(self._cache.known_duplicates(self._distinct) or ())]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -90,8 +82,8 @@ class Dataset:
 
     def framed(self, framing: Framing) -> "Dataset":
         """The same images, for a model that wants them framed in another way."""
-        other = object.__new__(Dataset)
-        vars(other).update(vars(self), framing=framing)
+        other = copy(self)
+        other.framing = framing
         return other
 
     @property
@@ -122,30 +114,31 @@ class Dataset:
 
     def undecoded_bytes(self, shape: Shape) -> int:
         """What `training` and `scored_images` have still to write into the cache."""
-        roles = {"scored": len(self.scored_labels), "train": self.counts["train"]}
-        missing = [
-            count for role, count in roles.items() if not decoding.is_whole(self._path(role, shape), count, shape)
-        ]
-        return sum(missing) * math.prod(shape)
+        files = [self._scored, *([[self._train]] if self._train else [])]
+        return sum(self._cache.missing_bytes(splits, shape, self.framing) for splits in files)
 
     def training(self, shape: Shape) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """N x H x W x C images, mapped from the cache, and their labels."""
         if self._train is None:
             raise InputError(f"{self.name} has no train split. Add one, or measure finished files with bench profile.")
-        path = self._decoded("train", [self._train], shape)
-        if self.name != fashion_mnist.NAME and not self._duplicates_path.exists():
-            atomic.write(self._duplicates_path, _printable("\n".join(self._duplicate_notes(path, shape))).encode())
+        path = self._decoded([self._train], shape)
+        if self.name != fashion_mnist.NAME and self._cache.known_duplicates(self._distinct) is None:
+            scored = self._decoded(self._scored, shape)
+            sides = [("training", self._train, path, 0), ("test", self._test, scored, 0)]
+            if not self.validation_in_test:
+                sides.append(("validation", self._validation, scored, self._test.size))
+            self._cache.find_duplicates(sides)
         return np.load(path, mmap_mode="r"), self._labels(self._train)
 
     def validation(self, shape: Shape) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """The images that a search may choose on, and their labels."""
-        path = self._decoded("validation", [self._validation], shape)
+        path = self._decoded([self._validation], shape)
         return np.load(path, mmap_mode="r"), self._labels(self._validation)
 
     def scored_images(self, shape: Shape, sample: bool = False) -> HashedFile:
         """A .npy file of the images to score, or of the first few."""
-        most = _AGREEMENT_IMAGES if sample else None
-        return HashedFile.read(self._decoded("sample" if sample else "scored", self._scored, shape, most))
+        first = self._test._replace(chosen=self._test.chosen & (self._test.chosen.cumsum() <= _AGREEMENT_IMAGES))
+        return HashedFile.read(self._decoded([first] if sample else self._scored, shape))
 
     def grade(
         self, predicted: NDArray[np.int64], outputs: NDArray[np.int64] | None = None
@@ -161,20 +154,10 @@ class Dataset:
             return {"test": test, "validation": test[used], "held_out": test[~used]}
         return {"test": test, "validation": validation, "held_out": test}
 
-    @cached_property
-    def _source(self) -> Source:
-        source = read_source(self._location)
-        if _version_of(source) != self._version:
-            raise InputError(f"{self._location} has changed since the run began. Run the command again.")
-        return source
-
     @property
-    def _folder(self) -> Path:
-        return cache_folder() / "images" / keys.digest(ascii(self._location)) / self._version
-
-    @property
-    def _duplicates_path(self) -> Path:
-        return self._folder / f"{self._content}-duplicates.txt"
+    def _distinct(self) -> list[Split]:
+        """The splits that share no row."""
+        return [self._train, *self._scored] if self._train else self._scored
 
     @property
     def _scored(self) -> list[Split]:
@@ -187,7 +170,7 @@ class Dataset:
         sample[np.linspace(0, len(sample) - 1, _SAMPLED_PICTURES).round().astype(int)] = True
         shapes = []
         with decoding.quietly():
-            for picture in self._pictures(Split(self._test.origin, sample)):
+            for picture in self._cache.pictures(Split(self._test.origin, sample)):
                 try:
                     shapes.append(stored_shape(picture.content))
                 except UnreadableError as error:
@@ -197,51 +180,5 @@ class Dataset:
     def _labels(self, split: Split) -> NDArray[np.int64]:
         return self._numbers[split.origin][split.chosen]
 
-    def _pictures(self, split: Split) -> Iterator[Picture]:
-        for row, content in compress(enumerate(self._source.contents(split.origin)), split.chosen.tolist()):
-            yield Picture(content, partial(self._source.place, split.origin, row))
-
-    def _path(self, role: str, shape: Shape) -> Path:
-        return self._folder / f"{self.fingerprint}-{role}-{'x'.join(map(str, shape))}.npy"
-
-    def _decoded(self, role: str, splits: Sequence[Split], shape: Shape, most: int | None = None) -> Path:
-        path, count = self._path(role, shape), sum(split.size for split in splits)
-        count, done = min(count, most or count), 0
-
-        def advance(more: int) -> None:
-            nonlocal done
-            done += more
-            if self.on_decoded:
-                self.on_decoded(done, count)
-
-        if not decoding.is_whole(path, count, shape):
-            # Otherwise each picture added to a folder would leave another whole copy of it in the cache.
-            for outdated in set(self._folder.parent.glob("*")) - {self._folder}:
-                shutil.rmtree(outdated, ignore_errors=True)
-            pictures = islice(chain.from_iterable(map(self._pictures, splits)), count)
-            decoding.decode(path, pictures, count, shape, self.framing, advance)
-        return path
-
-    def _duplicate_notes(self, train_path: Path, shape: Shape) -> list[str]:
-        assert self._train is not None
-        scored_path = self._decoded("scored", self._scored, shape)
-
-        def side(role: str, split: Split, path: Path, first: int = 0) -> Side:
-            rows = np.flatnonzero(split.chosen).tolist()
-            return Side(
-                role, path, range(first, first + len(rows)), lambda at: self._source.place(split.origin, rows[at])
-            )
-
-        sides = [side("training", self._train, train_path), side("test", self._test, scored_path)]
-        if not self.validation_in_test:
-            sides.insert(1, side("validation", self._validation, scored_path, self._test.size))
-        return duplicates.notes(sides)
-
-
-def _version_of(source: Source) -> str:
-    return keys.digest([source.fingerprint, keys.code_digest(Path(__file__).parent)])
-
-
-def _printable(text: str) -> str:
-    """A file's name need not be valid text."""
-    return text.encode(errors="backslashreplace").decode()
+    def _decoded(self, splits: Sequence[Split], shape: Shape) -> Path:
+        return self._cache.decoded(splits, shape, self.framing, self.on_decoded)

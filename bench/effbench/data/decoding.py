@@ -31,17 +31,19 @@ class Picture(NamedTuple):
     place: Callable[[], str]
 
 
-def is_whole(path: Path, count: int, shape: Shape) -> bool:
-    return path.exists() and path.stat().st_size > count * math.prod(shape)
-
-
 def decode(
-    path: Path, pictures: Iterable[Picture], count: int, shape: Shape, framing: Framing, advance: Callable[[int], None]
+    path: Path,
+    pictures: Iterable[Picture],
+    count: int,
+    shape: Shape,
+    framing: Framing,
+    on_decoded: Callable[[int, int], None] | None,
 ) -> None:
     """Write an N x H x W x C array. Unreadable pictures are named together, so that one repair is enough."""
     size_bytes = count * math.prod(shape)
     per_task = min(max(1, _TASK_BYTES // math.prod(shape)), _MAX_TASK_PICTURES)
     problems: list[str] = []
+    done = 0
     with atomic.replacing(path) as partial_path, partial_path.open("wb") as file, quietly():
         if size_bytes > shutil.disk_usage(path.parent).free:
             raise InputError(
@@ -55,7 +57,9 @@ def decode(
                 raise InputError("\n".join([*problems[:_MAX_NAMED], "There may be more."]))
             if not problems:
                 file.writelines(np.ascontiguousarray(result).data for result in results)
-            advance(len(results))
+            done += len(results)
+            if on_decoded:
+                on_decoded(done, count)
         if problems:
             raise InputError("\n".join(problems))
 

@@ -39,7 +39,7 @@ def notes(sides: Sequence[Side]) -> list[str]:
         if len(ours) and (same := _distances(side, ours, known, theirs) <= limits).any():
             among = f"{len(sought):,}{' sampled' * (len(sought) < len(side.rows))} {side.role} images"
             found.append(
-                f"{same.sum():,} of {among} are near-duplicates of {known.role} images, which flatters accuracy: "
+                f"{same.sum():,} of {among} are near-duplicates of {known.role} images, which flatters their accuracy: "
                 f"{side.place(ours[same][0])} is like {known.place(theirs[same][0])}."
             )
     return found
@@ -88,7 +88,7 @@ def _shrunk(images: NDArray[np.uint8], side: int) -> NDArray[np.float32]:
     count, height, width, channels = values.shape
     values = _averaging(height, side) @ values.reshape(count, height, -1)
     values = values.reshape(-1, width * channels) @ np.kron(_averaging(width, side).T, np.eye(channels, dtype="f"))
-    return values.reshape(count, -1, channels)
+    return np.asarray(values.reshape(count, -1, channels), np.float32)
 
 
 def _averaging(length: int, side: int) -> NDArray[np.float32]:

@@ -64,7 +64,12 @@ def _homes(root: Path, tree: _Tree) -> dict[tuple[str, ...], str]:
     # A folder called train that holds the pictures itself is a class, as among vehicles.
     nested = {name: split for name, split in named.items() if _folders_in(tree, (*top, name))}
     if not nested:
-        return {} if len(named) == len(names) else {top: UNSPLIT}
+        return {} if len(set(named.values())) == len(names) else {top: UNSPLIT}
+    for name in named.keys() - nested.keys():
+        if named[name] != "test":  # A competition's test pictures come without labels.
+            raise InputError(
+                f"The pictures in {root.joinpath(*top, name)} have no classes. Give each class a folder there."
+            )
     if len(nested) == 1 and len(named) < len(names):
         raise InputError(
             f"Cannot tell whether {root.joinpath(*top, *nested)} is a split or a class, beside "
@@ -83,7 +88,8 @@ def _unwrapped(root: Path, tree: _Tree, parts: tuple[str, ...]) -> tuple[str, ..
         inner = _folders_in(tree, (*parts, names[0]))
         repeats_name = names[0] == (parts[-1] if parts else root.resolve().name)
         holds_splits = any(split_named(name) and _folders_in(tree, (*parts, names[0], name)) for name in inner)
-        if not (inner and (repeats_name or (not split_named(names[0]) and (holds_splits or len(inner) == 1)))):
+        is_outermost = not any(map(split_named, (*parts, names[0])))
+        if not (inner and (repeats_name or (is_outermost and (holds_splits or len(inner) == 1)))):
             break
         parts = (*parts, names[0])
     return parts

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from effbench.data.source import Source, some
+from effbench.data.source import Source, printable, some
 from effbench.errors import InputError
 
 _MAX_CLASSES = 100_000
 _LABEL_COLUMNS = ("label", "labels", "finelabel", "class", "classname", "labelname", "category", "target")
 _GROUP_COLUMNS = ("group", "groupid")
+_CONTROLS = re.compile(r"[\x00-\x1f\ufeff]")
 
 
 class Numbered(NamedTuple):
@@ -131,8 +132,8 @@ def _own_classes(source: Source, keep_gaps: bool) -> tuple[tuple[str, ...], dict
 
 
 def _tidy(name: str) -> str:
-    """macOS stores an accent apart from its letter, and a folder's name need not be valid text."""
-    return " ".join(unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode()).split())
+    """macOS stores an accent apart from its letter."""
+    return " ".join(unicodedata.normalize("NFC", _CONTROLS.sub(" ", printable(name))).split())
 
 
 def _key(name: str) -> str:

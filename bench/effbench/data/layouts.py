@@ -1,5 +1,6 @@
 """Tells how the images at a path are kept."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from effbench.data import arrays, classics, folders, tables
@@ -30,7 +31,8 @@ def _read_folder(root: Path) -> Source:
         return source
     files = sorted(path for path in root.iterdir() if not is_hidden(path.name) and path.is_file())
     if found := [path for path in files if path.suffix.lower() in tables.SUFFIXES and tables.lists_pictures(path)]:
-        return tables.read(_one_set(root, found))
+        source = tables.read(found := _one_set(root, found))
+        return replace(source, notes=[f"The labels are those in {some([path.name for path in found])}.", *source.notes])
     shards = (path for depth in range(3) for path in root.glob("*/" * depth + "*.[pP][aA][rR][qQ][uU][eE][tT]"))
     if found := sorted(path for path in shards if not any(map(is_hidden, path.relative_to(root).parts))):
         return _read_parquet(root, found)

@@ -20,8 +20,8 @@ MAX_PIXELS = 170_000_000  # Just under the point at which Pillow refuses.
 # Pillow hands some other formats, such as EPS, to programs that would run them.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 _NEEDS_PLUGIN = (".heic", ".heif")
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jp2")
-SUFFIXES += (".ppm", ".pgm", ".pbm", ".pnm", *_NEEDS_PLUGIN)
+_COMMON_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+SUFFIXES = (*_COMMON_SUFFIXES, ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", *_NEEDS_PLUGIN)
 _GREY_MODES = {"1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L"}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -50,6 +50,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 
 
+def printable(text: str) -> str:
+    """A file's name need not be valid text."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def some(names: Sequence[object], most: int = 5) -> str:
     """The first few, for a message."""
     return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

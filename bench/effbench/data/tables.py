@@ -2,7 +2,9 @@
 
 import csv
 import io
+import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -19,7 +21,8 @@ _SEPARATORS = "\t;,|"
 _HEAD_ROWS = 50
 _HEAD_BYTES = 100_000
 _SPLIT_COLUMNS = ("split", "subset", "set", "partition")
-_WHOLE_NUMBER = re.compile(r"(-?\d{1,18})(?:[.,]0+)?")
+_NUMBER = re.compile(r"-?\d{1,15}([.,]\d+)?(e\+?\d\d?)?", re.IGNORECASE)
+_NO_VALUE = re.compile(r"nan|null|<na>|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)  # As pandas and spreadsheets write it.
 
 
 class _Layout(NamedTuple):
@@ -32,14 +35,14 @@ class _Layout(NamedTuple):
 
 
 def lists_pictures(path: Path) -> bool:
-    """Whether a file that lies in the data's folder is a table of labelled pictures."""
+    """Whether a file that lies in the data's folder is a table of labelled pictures, and not of credits, say."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = file.read(_HEAD_BYTES)
     try:
         layout = _layout(path, head)
     except InputError:
         return False
-    return layout is not None and layout.label is not None
+    return layout is not None and label_column(layout.header) is not None
 
 
 def read(tables: Sequence[Path]) -> Source:
@@ -56,10 +59,11 @@ def read(tables: Sequence[Path]) -> Source:
                 notes.append(f"Left out {len(listed):,} {split} picture(s) of {table.name}, as none has a label.")
     if not entries:
         raise InputError(f"No picture in {tables[0]} has a label.")
-    numbers = {label: _WHOLE_NUMBER.fullmatch(str(label)) for listed in entries.values() for _, label, _ in listed}
-    if all(numbers.values()):
-        whole = {label: int(found[1]) for label, found in numbers.items() if found}
-        entries = {split: [e._replace(label=whole[e.label]) for e in listed] for split, listed in entries.items()}
+    labels = {str(entry.label) for listed in entries.values() for entry in listed}
+    numbers = {label: float(label.replace(",", ".")) for label in labels if _NUMBER.fullmatch(label)}
+    if len(numbers) == len(labels) and all(number.is_integer() for number in numbers.values()):
+        for named in entries.values():
+            named[:] = [entry._replace(label=int(numbers[str(entry.label)])) for entry in named]
     return source_of(entries, notes)
 
 
@@ -87,13 +91,14 @@ def _read_table(table: Path, usual_split: str) -> dict[str, list[tuple[int, Entr
             raise InputError(
                 f"Line {line} of {table} has more cells than the header. Quote a cell that holds {layout.separator!r}."
             )
-        if not (path := folder / name.replace("\\", "/")).is_file():
+        if (path := _file_named(folder, name)) is None:
             raise InputError(
                 f"Line {line} of {table} names {name!r}, which is no file in {folder}. Correct or remove it."
             )
         split = usual_split if split_column is None else split_named(word)
         if split is None:
             raise InputError(f"Line {line} of {table} has the split {word!r}. Use train, validation or test.")
+        label, group = ("" if _NO_VALUE.fullmatch(cell) else cell for cell in (label, group))
         entries.setdefault(split, []).append((line, Entry(path, label, group.casefold() or None)))
     return entries
 
@@ -141,7 +146,7 @@ def _pictures_folder(table: Path, layout: _Layout) -> tuple[int, Path]:
     own = [folder for folder in inside if split_named(folder.name) == (split_named(table.stem) or "")]
     for candidates in ([home], own, inside, [home.absolute().parent]):
         for column in layout.paths:
-            found = [folder for folder in candidates if (folder / layout.first[column].replace("\\", "/")).is_file()]
+            found = [folder for folder in candidates if _file_named(folder, layout.first[column])]
             if len(found) > 1:
                 raise InputError(
                     f"{table} names {layout.first[column]}, which is in both {found[0]} and {found[1]}. "
@@ -150,6 +155,15 @@ def _pictures_folder(table: Path, layout: _Layout) -> tuple[int, Path]:
             if found:
                 return column, found[0]
     return layout.paths[0], home
+
+
+def _file_named(folder: Path, name: str) -> Path | None:
+    """The table may come from Windows, or from macOS, which stores an accent apart from its letter."""
+    name = name.replace("\\", "/")
+    for spelling in dict.fromkeys([name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]):
+        if os.path.isfile(path := folder / spelling):  # noqa: PTH113 (Path.is_file raises at a long name)
+            return path
+    return None
 
 
 def _require_one_label_each(table: Path, listed: list[tuple[int, Entry]]) -> None:
