@@ -6,6 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from effbench_devices import statistics
 from effbench_devices.errors import JobFailedError
 from effbench_devices.files import HashedFile
@@ -51,19 +54,24 @@ class Timing:
 
     @property
     def worker_speedups(self) -> list[float]:
-        return self._compared()[0]
+        return list(map(float, self._compared(statistics.Calls(self.bursts_ns))[0])) if self.bursts_ns else []
 
     @property
     def speedup(self) -> statistics.Estimate:
-        speedups, any_disturbed = self._compared()
+        return self.speedup_from(statistics.Calls(self.bursts_ns))
+
+    def speedup_from(self, calls: statistics.Calls) -> statistics.Estimate:
+        """For whoever has these bursts as arrays already."""
+        speedups, any_disturbed = self._compared(calls)
         return statistics.geometric_mean(speedups, trimmed=any_disturbed)
 
-    def _compared(self) -> tuple[list[float], bool]:
+    def _compared(self, calls: statistics.Calls) -> tuple[NDArray[np.float64], bool]:
         """Each worker's speed-up, and whether any was disturbed.
 
         Pairs of rounds cancel what slows both files alike. A neighbour that takes a core strikes call by call, and only
         each file's best call is free of that.
         """
+<<<<<<< ours
         rounds_ns = statistics.round_medians(self.bursts_ns)
         speedups, any_disturbed = statistics.worker_speedups(rounds_ns, self.reference_ns), False
         for worker, (ours_ns, theirs_ns) in enumerate(zip(self.best_ns, self.reference_best_ns, strict=False)):
@@ -74,6 +82,20 @@ class Timing:
 
 def _is_disturbed(rounds_ns: Sequence[float], best_ns: int) -> bool:
     return 4 * sum(time_ns > _DISTURBED_BEYOND * best_ns for time_ns in rounds_ns) >= len(rounds_ns)
+=======
+        reference_ns, best_ns = statistics.padded(self.reference_ns), np.array(self.reference_best_ns)
+        paired = statistics.row_medians(reference_ns / calls.rounds_ns)
+        if not self.reference_best_ns:
+            return paired, False
+        disturbed = _are_disturbed(calls.rounds_ns, calls.best_ns) | _are_disturbed(reference_ns, best_ns)
+        return np.where(disturbed, best_ns / calls.best_ns, paired), bool(disturbed.any())
+
+
+def _are_disturbed(rounds_ns: NDArray[np.float64], best_ns: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """For each worker."""
+    slow = (rounds_ns > _DISTURBED_BEYOND * best_ns[:, None]).sum(axis=1)
+    return np.asarray(4 * slow >= (~np.isnan(rounds_ns)).sum(axis=1))
+>>>>>>> theirs
 
 
 # Given a group's timings so far, by index, says which need no more workers. Naming the reference, 0, ends the group.

@@ -7,6 +7,7 @@ worker agree with each other better than they agree with the truth.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import median
 
 import numpy as np
@@ -45,6 +46,38 @@ def round_medians(bursts: Sequence[Sequence[Sequence[int]]]) -> list[list[float]
     return [[median(burst) for burst in worker] for worker in bursts]
 
 
+def padded(rows: Sequence[Sequence[float]]) -> NDArray[np.float64]:
+    """Rows of any lengths as one table, filled up with NaN."""
+    sizes = np.fromiter(map(len, rows), int, len(rows))
+    return _laid_out(np.fromiter(chain.from_iterable(rows), float, sizes.sum()), sizes)
+
+
+def row_medians(table: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of a padded table. NumPy's own nanmedian takes ten times as long."""
+    ordered, rows, counts = np.sort(table), np.arange(len(table)), (~np.isnan(table)).sum(axis=1)
+    return np.asarray((ordered[rows, (counts - 1) // 2] + ordered[rows, counts // 2]) / 2)
+
+
+class Calls:
+    """One file's timed calls as arrays, since a report may read thousands of files."""
+
+    def __init__(self, bursts_ns: Sequence[Sequence[Sequence[int]]]) -> None:
+        bursts, round_counts = padded(list(chain.from_iterable(bursts_ns))), np.array([len(w) for w in bursts_ns])
+        self.times_ns = bursts[~np.isnan(bursts)]
+        self.rounds_ns = _laid_out(row_medians(bursts), round_counts)  # A padded row of medians for each worker.
+        self.best_ns = np.fmin.reduce(_laid_out(np.fmin.reduce(bursts, axis=1), round_counts), axis=1)
+
+    @property
+    def typical_ns(self) -> Estimate:
+        return geometric_mean(row_medians(self.rounds_ns))
+
+
+def _laid_out(values: NDArray[np.float64], sizes: NDArray[np.int64]) -> NDArray[np.float64]:
+    table = np.full((len(sizes), sizes.max()), np.nan)
+    table[np.arange(table.shape[1]) < sizes[:, None]] = values
+    return table
+
+
 def geometric_mean(samples: ArrayLike, error: float = 0.05, trimmed: bool = False) -> Estimate:
     """With Student's interval, taken on the logarithms, which misses the truth with the chance `error`.
 
@@ -61,7 +94,7 @@ def geometric_mean(samples: ArrayLike, error: float = 0.05, trimmed: bool = Fals
 
 
 def typical_time(rounds: Rounds) -> Estimate:
-    return geometric_mean([median(worker) for worker in rounds])
+    return geometric_mean(row_medians(padded(rounds)))
 
 
 def speedup(rounds: Rounds, reference: Rounds) -> Estimate:
@@ -70,7 +103,7 @@ def speedup(rounds: Rounds, reference: Rounds) -> Estimate:
 
 
 def worker_speedups(rounds: Rounds, reference: Rounds) -> list[float]:
-    return [float(np.median(np.divide(theirs, ours))) for ours, theirs in zip(rounds, reference, strict=True)]
+    return [float(ratio) for ratio in row_medians(padded(reference) / padded(rounds))]
 
 
 def p99(times: NDArray[np.float64]) -> float | None:
@@ -83,6 +116,8 @@ def p99_interval(times: ArrayLike, error: float = 0.05) -> Estimate:
 
     ordered = np.sort(times)
     # How many calls lie under the true p99 is binomial.
-    low, high = np.searchsorted(bdtr(np.arange(len(ordered) + 1), len(ordered), 0.99), [error / 2, 1 - error / 2])
+    n = len(ordered)
+    first = max(0, int(0.99 * n - math.sqrt(n) - 10))  # Ten standard deviations down, where its chance is nil.
+    low, high = first + np.searchsorted(bdtr(np.arange(first, n + 1), n, 0.99), [error / 2, 1 - error / 2])
     ends = np.concatenate([[0], ordered, [math.inf]])
-    return Estimate(float(np.percentile(ordered, 99)), float(ends[low]), float(ends[high + 1]))
+    return Estimate(float(np.interp(0.99 * (n - 1), np.arange(n), ordered)), float(ends[low]), float(ends[high + 1]))
