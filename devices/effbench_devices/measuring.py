@@ -71,18 +71,6 @@ class Timing:
         Pairs of rounds cancel what slows both files alike. A neighbour that takes a core strikes call by call, and only
         each file's best call is free of that.
         """
-<<<<<<< ours
-        rounds_ns = statistics.round_medians(self.bursts_ns)
-        speedups, any_disturbed = statistics.worker_speedups(rounds_ns, self.reference_ns), False
-        for worker, (ours_ns, theirs_ns) in enumerate(zip(self.best_ns, self.reference_best_ns, strict=False)):
-            if _is_disturbed(rounds_ns[worker], ours_ns) or _is_disturbed(self.reference_ns[worker], theirs_ns):
-                speedups[worker], any_disturbed = theirs_ns / ours_ns, True
-        return speedups, any_disturbed
-
-
-def _is_disturbed(rounds_ns: Sequence[float], best_ns: int) -> bool:
-    return 4 * sum(time_ns > _DISTURBED_BEYOND * best_ns for time_ns in rounds_ns) >= len(rounds_ns)
-=======
         reference_ns, best_ns = statistics.padded(self.reference_ns), np.array(self.reference_best_ns)
         paired = statistics.row_medians(reference_ns / calls.rounds_ns)
         if not self.reference_best_ns:
@@ -95,7 +83,6 @@ def _are_disturbed(rounds_ns: NDArray[np.float64], best_ns: NDArray[np.float64])
     """For each worker."""
     slow = (rounds_ns > _DISTURBED_BEYOND * best_ns[:, None]).sum(axis=1)
     return np.asarray(4 * slow >= (~np.isnan(rounds_ns)).sum(axis=1))
->>>>>>> theirs
 
 
 # Given a group's timings so far, by index, says which need no more workers. Naming the reference, 0, ends the group.
