@@ -19,6 +19,7 @@ from effbench_methods.training.loop import Trainer
 from effbench_methods.training.norms import reestimate_norms
 
 _MOST_STAGES_IN_FULL = 5  # Beyond that, 2^S variants would take hours to export and measure.
+_SMALL_IMAGES, _LARGE_IMAGES, _LARGE_SIDE_PX = 2048, 512, 128  # For each variant's statistics.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +109,8 @@ class AdaptiveDepth:
             plain.load_state_dict(network.statistics[skips], strict=False)
         elif norms := [module for module in plain.modules() if isinstance(module, nn.BatchNorm2d)]:
             # Training gathers statistics for the two ends only, and they fit the mixed variants badly.
-            reestimate_norms(plain, trainer)
+            is_large = min(trainer.batches.spec.height, trainer.batches.spec.width) >= _LARGE_SIDE_PX
+            reestimate_norms(plain, trainer, _LARGE_IMAGES if is_large else _SMALL_IMAGES)
             owned = {id(values) for norm in norms for values in norm.buffers()}
             network.statistics[skips] = {name: v.clone() for name, v in plain.named_buffers() if id(v) in owned}
         return plain

@@ -15,6 +15,8 @@ from effbench_methods.plain import Int8Scheme
 _COMBINING = {"Add", "Concat", "AveragePool", "GlobalAveragePool"}  # Integer kernels that rescale their output.
 _COPYING = {"MaxPool", "Pad", "Slice", "Flatten"}  # Their output keeps the input's grid.
 _CLAMPS = {"Relu", "Clip"}
+_MOST_VALUES = 5_000_000  # Of input: 33 photos, whose many pixels find the ranges as well as 128 do.
+_LEAST_IMAGES = 16
 _VALUES_PER_RUN = 100_000  # Of input. Small batches keep the activations in the processor's cache.
 
 
@@ -22,7 +24,8 @@ def quantize(model: onnx.ModelProto, pixels: NDArray[np.float32], scheme: Int8Sc
     """Min-max ranges for each activation, and symmetric ranges for each output channel of a weight."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     sources, relus = _plan(model.graph, set(constants))
-    ranges = _calibrate(model, sorted(set(sources.values())), pixels)
+    enough = pixels[: max(_LEAST_IMAGES, _MOST_VALUES // pixels[0].size)]
+    ranges = _calibrate(model, sorted(set(sources.values())), enough)
     activations = {tensor: activation_grid(*ranges[source], scheme) for tensor, source in sources.items()}
     weights: dict[str, Grid] = {}
     for node in model.graph.node:
