@@ -2,12 +2,8 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
 
 from effbench import accuracy
 from effbench.folder import RunFolder
@@ -109,16 +105,15 @@ def read_point(
 
 def costs(timing: Timing, energy: EnergyRecord | None, condition: Condition) -> dict[str, Any]:
     """The fields of a Point that come from measuring it on a device."""
-    rounds_ns = statistics.round_medians(timing.bursts_ns)
-    times_ms = np.fromiter(chain.from_iterable(chain.from_iterable(timing.bursts_ns)), np.int64) / 1e6
-    times_ms.sort()
-    p99_ms = statistics.p99(times_ms)
+    calls = statistics.Calls(timing.bursts_ns)
+    times_ms = calls.times_ns / 1e6
+    p99_ms = statistics.p99_interval(times_ms) if len(times_ms) >= statistics.CALLS_FOR_P99 else None
     return {
-        "latency_ms": statistics.typical_time(rounds_ns).scaled(1e-6),
-        "speedup": timing.speedup,
+        "latency_ms": calls.typical_ns.scaled(1e-6),
+        "speedup": timing.speedup_from(calls),
         "calls": len(times_ms),
-        "p99_ms": p99_ms,
-        "p99_high_ms": p99_ms and _p99_high(times_ms),
+        "p99_ms": p99_ms and p99_ms.value,
+        "p99_high_ms": p99_ms.high if p99_ms and p99_ms.high < math.inf else None,
         "missed_deadlines_pct": condition.fps and float(100 * (times_ms > 1000 / condition.fps).mean()),
         "energy_mj": _energy_mj(energy, condition.batch) if energy else None,
         "power_w": mean_power_w(energy) if energy else None,
@@ -129,12 +124,6 @@ def costs(timing: Timing, energy: EnergyRecord | None, condition: Condition) -> 
 
 def mean_power_w(energy: EnergyRecord) -> float:
     return sum(window["energy_j"] for window in energy.windows) / sum(window["duration_s"] for window in energy.windows)
-
-
-def _p99_high(ascending: NDArray[np.float64]) -> float:
-    """The number of calls under the true p99 is binomial, and the top of its 95% interval gives a rank."""
-    n = len(ascending)
-    return float(ascending[min(n - 1, math.ceil(0.99 * n + 1.96 * math.sqrt(0.99 * 0.01 * n)))])
 
 
 def _energy_mj(energy: EnergyRecord, batch: int) -> Estimate:

@@ -35,8 +35,14 @@ def size(size_bytes: float) -> str:
     return f"{number(size_bytes / 1e6)} MB" if size_bytes >= 999_500 else f"{number(size_bytes / 1e3)} kB"
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+def duration(time_s: float) -> str:
+    if time_s < 100:
+        return f"{time_s:.{1 if time_s < 10 else 0}f} s"
+    return f"{time_s / 60:.0f} min" if time_s < 6000 else f"{time_s / 3600:,.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def heading(setting: Setting) -> str:

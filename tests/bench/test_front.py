@@ -11,7 +11,7 @@ from effbench import accuracy, front
 from effbench.records import AccuracyRecord, Hits
 from effbench.results import Section
 from effbench.verdict import recommended
-from effbench_devices.statistics import Estimate
+from effbench_devices.statistics import Estimate, ratio
 
 
 def hits(correct):
@@ -59,6 +59,40 @@ def test_the_front_agrees_with_brute_force(rows):
     assert front.undominated(rows) == [not beaten(row) for row in filled]
 
 
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(50, 56),
+            st.sampled_from([880, 899, 900]),
+            st.sampled_from([None, 3, 3.05, 5]),
+            st.sampled_from([1, 1.01, 1.05]),
+        ),
+        min_size=1,
+        max_size=8,
+    )
+)
+def test_marks_and_ties_agree_with_brute_force_where_energies_are_missing(rows):
+    points = [point(f"v{i}", speed / 25, test, 900, mj, spread) for i, (speed, test, mj, spread) in enumerate(rows)]
+    costs = {p: (-row[0], -row[1], row[2] or 99) for p, row in zip(points, rows, strict=True)}
+
+    def beats(a, b):
+        return costs[a] != costs[b] and all(x <= y for x, y in zip(costs[a], costs[b], strict=True))
+
+    def alike(a, b):
+        energies = (a.energy_mj, b.energy_mj)
+        return (
+            ratio(a.speedup, b.speedup).covers(1)
+            and (ratio(*energies).covers(1) if all(energies) else not any(energies))
+            and accuracy.difference(a.accuracy.test.correct, b.accuracy.test.correct).covers(0)
+        )
+
+    front.mark(points)
+
+    best = [p for p in points if not any(beats(other, p) for other in points)]
+    assert [p for p in points if p.on_front] == best
+    assert [p.tied_with for p in points] == [[b.variant for b in best if b is not p and alike(p, b)] for p in points]
+
+
 def test_a_variant_is_tied_only_if_nothing_tells_it_from_a_point_of_the_front():
     points = [point("best", 2), point("twin", 1.99, 899), point("slower", 1.8), point("worse", 2, 880)]
     front.mark(points)
@@ -77,6 +111,7 @@ def test_the_recommendation_is_chosen_on_validation_images_and_scored_on_the_oth
 
     assert recommended(results) is chosen
     assert "85.00% against 90.00%: -5.00 points" in results.verdict[1]
+    assert "loses more than the validation images suggested" in results.verdict[2]
     assert "1.33x" in results.verdict[-1]
 
 
@@ -89,6 +124,7 @@ def test_the_recommendation_is_chosen_on_validation_images_and_scored_on_the_oth
             "No variant of that accuracy is clearly faster than plain int8",
         ),
         ([point("dense-int8", 0.8), point("depth", 1.01)], "dense", "Plain int8 does not pay here"),
+        ([point("dense-int8", 3, validation=800)], "dense", "as fast, but did not keep that accuracy"),
         (
             [point("dense-int8", 3, validation=800), point("depth", 2)],
             "depth",

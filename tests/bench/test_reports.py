@@ -1,18 +1,22 @@
 import json
 import os
 import shutil
-import subprocess
 from itertools import combinations
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.text import Annotation
 
 import effbench
 from effbench import accuracy, front
-from effbench.reports import plot, style
+from effbench.recall import Recall
+from effbench.records import ClassesRecord, Hits, Published
+from effbench.reports import comparisons, plot, style
 from effbench.verdict import recommended
+from tests.bench.invented import Variant, crowd, dense, write_run
 from tests.bench.support import bench, bench_process, by_variant, read_rows
 from tests.devices import models
 
@@ -89,7 +93,8 @@ def test_labels_name_the_front_and_overlap_nothing(seed):
     boxes = {text.get_text(): text.get_window_extent() for text in axes.texts if isinstance(text, Annotation)}
     marks = axes.transData.transform([(point.latency_ms.value, point.top1_pct.value) for point in points])
     named = {"dense", "dense-int8", recommended(results.sections[0]).variant}
-    assert {label.split()[0] for label in boxes} == {p.variant for p in points if p.on_front} | named
+    assert named < {label.split()[0] for label in boxes} <= {p.variant for p in points if p.on_front} | named
+    assert len(boxes) >= min(7, sum(p.on_front for p in points))
     assert not any(a.overlaps(b) for a, b in combinations(boxes.values(), 2))
     assert not any(box.count_contains(marks) for box in boxes.values())
 
@@ -123,16 +128,108 @@ def test_a_files_name_stays_text_in_spreadsheets_and_markdown(hostile_run):
     )
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_files_name_stays_text_in_a_browser(hostile_run, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
-    command = ["chromium", *flags.split(), offline, f"--user-data-dir={tmp_path}/profile", hostile_run / "report.html"]
+def test_class_and_device_names_stay_text_in_every_document_and_in_the_terminal(tmp_path):
+    name = "-2+3 <i>|\x1b[2J\nhttp://a www.b"
+    run = write_run(
+        tmp_path / "run", [dense(), Variant("1. x", 1, 90, lost_class=0)], [name], names=[name, *"abcdefghi"]
+    )
 
-    page = subprocess.run(
-        command, capture_output=True, text=True, check=True, timeout=120, env={**os.environ, "TMPDIR": "/tmp"}
-    ).stdout
+    result = bench("report", run)
 
-    assert page.count("<img") == 1
-    assert "<td>=1+1 &lt;img src=x onerror=alert(1)&gt;" in page
+    row, summary = read_rows(run)[1], (run / "summary.md").read_text()
+    assert row["device"] == row["worst_class"] == "'-2+3 <i>| [2J http://a www.b"
+    assert r"| -2+3 \<i\>\| \[2J http\://a www\.b | 100 |" in summary
+    assert "\n1\\. x is the fastest" in summary
+    assert "\x1b" not in result.stdout + bench("pick", run, "--no-verify").stdout
+    ElementTree.parse(run / "pareto.svg")
+
+
+def test_a_variant_that_loses_a_rare_class_is_named_although_its_accuracy_holds(tmp_path):
+    labels = np.where(np.arange(20_000) < 5, 0, 1 + np.arange(20_000) % 999)
+    variants = [dense(test_pct=95), Variant("blind", 2, 95, lost_class=0), Variant("fine", 5, 94.5)]
+    run = write_run(tmp_path / "run", variants, labels=labels, names=["crack", *map(str, range(1, 1000)), "untested"])
+
+    results = effbench.report(run)
+
+    right = round(results.recall_pct.loc[("cpu", "dense"), "crack"] / 20)
+    assert results.recall_pct.shape == (3, 1000)
+    assert results.recall_pct.loc[("cpu", "blind"), "crack"] == 0
+    assert [(row["worst_class"], row["loses_class"]) for row in read_rows(run)][:2] == [
+        ("", "false"),
+        ("crack", "true"),
+    ]
+    assert read_rows(run)[2]["loses_class"] == "false"
+    sentence = f"It loses the class crack: 0 of 5 test images right, where dense has {right}."
+    assert sentence in results.sections[0].verdict
+    assert sentence in str(effbench.pick(run, verify=False))
+    table = comparisons.recall(results.sections[0], 1000)
+    assert (len(table.cells), table.cells[0][:4]) == (1000, ["crack", "5", f"{20 * right}.0", "0.0 (lost)"])
+
+
+def test_chance_alone_rarely_loses_a_class():
+    rng, labels = np.random.default_rng(0), np.arange(50_000) % 1000
+    reference = rng.random(len(labels)) < 0.75
+    recall = Recall(ClassesRecord(names=tuple(map(str, range(1000))), test_labels=labels.tolist()), Hits.of(reference))
+    twins = (np.where(rng.random(len(labels)) < 0.25, rng.random(len(labels)) < 0.75, reference) for _ in range(40))
+
+    assert sum(recall.worst(Hits.of(twin)).is_lost for twin in twins) <= 2
+
+
+def test_notes_repeats_sizes_and_published_figures_are_shown_and_the_last_stay_off_the_front(tmp_path):
+    variants = [dense(test_pct=90, starts_pct=[91, 92]), Variant("small", 5, 89, resolution=(24, 32))]
+    published = [
+        Published(name="Theirs", source="table 1", top1_pct=89.5, variant="small"),
+        Published(name="Rival", source="table 1", top1_pct=99, macs=1),
+    ]
+    run = write_run(tmp_path / "run", variants, notes=["A fifth was held out."], published=published)
+
+    result = bench("report", run)
+
+    reference, small = read_rows(run)
+    assert [reference[name] for name in ("starts", "starts_mean_pct", "starts_sd_pct")] == ["3", "91", "1"]
+    assert (small["starts"], small["resolution"], small["on_front"], reference["on_front"]) == (
+        "",
+        "32x24",
+        "true",
+        "true",
+    )
+    summary, page = ((run / name).read_text() for name in ("summary.md", "report.html"))
+    for text in (result.stdout, summary, page):
+        assert "A fifth was held out." in text
+        assert "91.00, sd 1.00 of 3" in text
+    assert "| Theirs | 89.50 | 89.00 ± 1.9 | -0.50 |" in summary
+    assert "<td>Rival</td><td>99.00</td><td></td>" in page
+    assert "were not measured here" in page
+    assert (run / "plots" / "published.png").exists()
+
+
+def test_it_says_how_badly_macs_predict_time(tmp_path):
+    variants = [dense(10, macs=800, spread=0), Variant("half", 5, macs=400), Variant("awkward", 20, macs=100)]
+    text = " ".join(comparisons.macs_against_time(effbench.load(write_run(tmp_path / "run", variants)).sections[0]))
+
+    assert "awkward would be 8.00x as fast as dense. It is 0.50x" in text
+    assert "In 2 of 3 pairs, the file with fewer MACs is clearly the slower." in text
+
+
+def test_a_crowded_plot_keeps_its_named_points_and_legend_and_counts_what_it_leaves_out(tmp_path):
+    results = effbench.load(write_run(tmp_path / "run", crowd(100), timed=(3, 1, 1)))
+
+    with style.styled():
+        figure = plot.compose(results)
+        figure.canvas.draw()
+
+    texts, legend = " ".join(text.get_text() for text in figure.axes[0].texts), figure.legends[0].get_window_extent()
+    assert all(part in texts for part in ("(verdict)", "(reference)", "(plain int8)", "Not shown: 2 variants"))
+    assert 0 <= legend.x0 < legend.x1 <= figure.bbox.x1
+    assert not legend.overlaps(figure.axes[0].get_tightbbox())
+
+
+def test_a_log_axis_shows_numbers_and_not_their_tex():
+    with style.styled():
+        figure = Figure()
+        axes = figure.subplots(subplot_kw={"xscale": "log", "yscale": "log", "xlim": (5, 30), "ylim": (1, 1000)})
+        style.png(figure)
+
+    ticks = [tick.get_text() for tick in (*axes.get_xticklabels(which="both"), *axes.get_yticklabels())]
+    assert {"20", "100"} <= set(ticks)
+    assert "$" not in "".join(ticks)

@@ -76,7 +76,7 @@ def pick(
     now = replace(section, points=[choice.fresh.get(p, p) for p in section.points])
     if point is None:
         nearest = choice.nearest()
-        lines += outcome.missed_lines(section, nearest, limits, len(choice.fitting()))
+        lines += outcome.missed_lines(section, nearest, choice.failure(), limits)
         return Pick(
             found=False,
             variant=nearest.variant,

@@ -64,9 +64,16 @@ class Choice:
         if self._follows_verdict:
             best += ", unless a plainer one is as fast,"
         among = f"the {best} of the {counted(count, 'variant')}" if count > 1 else "the only variant"
-        bounds = ["the limits"] * bool(self._limits)
-        bounds += [f"{ALLOWED_DROP_POINTS:g} point of {self._reference.variant}"] * self._keeps_accuracy
+        bounds = ["the limits"] * bool(self._limits) + self._kept_accuracy()
         return f"{among} within {' and '.join(bounds)}" if bounds else among
+
+    def failure(self) -> str:
+        if untried := len(self.fitting()):
+            return f"Nothing that was measured again fits, and {untried:,} more were not tried. Is the device busy?"
+        return f"Of {' within '.join([counted(len(self._rivals), 'variant'), *self._kept_accuracy()])}, none fits."
+
+    def _kept_accuracy(self) -> list[str]:
+        return [f"{ALLOWED_DROP_POINTS:g} point of {self._reference.variant}"] * self._keeps_accuracy
 
     def _fits(self, point: Point) -> bool:
         return not any(limit.excess(point) for limit in self._limits)

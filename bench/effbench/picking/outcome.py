@@ -12,7 +12,7 @@ from effbench.points import Point
 from effbench.results import Section
 from effbench.table import Row, section_rows
 from effbench.verdict import accuracy_sentences
-from effbench.wording import counted, heading, number, size, times
+from effbench.wording import heading, number, size, times
 
 if TYPE_CHECKING:
     import pandas
@@ -77,12 +77,8 @@ def chosen_lines(section: Section, point: Point, reason: str, limits: list[Limit
     return [*lines, *filter(None, [point.file.note]), *(f"Warning: {warning}" for warning in point.warnings)]
 
 
-def missed_lines(section: Section, nearest: Point, limits: list[Limit], untried: int) -> list[str]:
-    """`untried` counts the variants that fit by the run's figures and were not measured again."""
-    opening = f"None of the {counted(len(section.points), 'variant')} fits."
-    if untried:
-        opening = f"Nothing that was measured again fits, and {untried:,} more were not tried. Is the device busy?"
-    return [*_opening(section, limits), opening, f"The nearest miss is {nearest.variant}: {misses(nearest, limits)}."]
+def missed_lines(section: Section, nearest: Point, failure: str, limits: list[Limit]) -> list[str]:
+    return [*_opening(section, limits), failure, f"The nearest miss is {nearest.variant}: {misses(nearest, limits)}."]
 
 
 def misses(point: Point, limits: list[Limit]) -> str:

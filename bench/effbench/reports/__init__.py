@@ -35,7 +35,7 @@ def draw(sources: Sequence[RunFolder], destination: RunFolder) -> Results:
         "results.csv": csv_text(rows(results)).encode(),
         "layers.csv": csv_text(layer_rows(results)).encode(),
         "summary.md": documents.markdown(results, pictures).encode(),
-        "report.html": documents.html(results, svg, pictures).encode(),
+        "report.html": documents.html(results, svg, pictures),
         "pareto.png": png,
         "pareto.svg": svg,
         **{picture.path: picture.png for picture in pictures},

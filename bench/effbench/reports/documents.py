@@ -35,12 +35,12 @@ def markdown(results: Results, pictures: Sequence[Picture]) -> str:
     return _render("summary.md.jinja", results, jinja2.Environment(finalize=_escape_markdown), pictures=pictures)
 
 
-def html(results: Results, svg: bytes, pictures: Sequence[Picture]) -> str:
+def html(results: Results, svg: bytes, pictures: Sequence[Picture]) -> bytes:
     """The page may run its own two scripts and no other, and may fetch nothing."""
     environment = jinja2.Environment(autoescape=True)
     environment.filters |= {"base64": _base64, "rows": _rows}
     scripts = [_plotly(), (_TEMPLATES / "report.js").read_bytes()]
-    return _render(
+    text = _render(
         "report.html.jinja",
         results,
         environment,
@@ -49,9 +49,11 @@ def html(results: Results, svg: bytes, pictures: Sequence[Picture]) -> str:
         page=page,
         data=Markup(page.data(results).replace("<", "\\u003c")),
         style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
-        scripts=[Markup(script.decode()) for script in scripts],
         hashes=[_base64(hashlib.sha256(script).digest()) for script in scripts],
     )
+    # Megabytes of script are added as bytes, which spares decoding them and several copies.
+    start, end, rest = text.encode().rpartition(b"</body>")
+    return b"".join([start, *(part for script in scripts for part in (b"<script>", script, b"</script>\n")), end, rest])
 
 
 def _render(template: str, results: Results, environment: jinja2.Environment, **more: object) -> str:

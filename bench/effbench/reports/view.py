@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from effbench.points import Point
 from effbench.results import Results, Section
 from effbench.verdict import recommended
-from effbench.wording import counted, number, plus_minus
+from effbench.wording import counted, duration, number, plus_minus
 
 _LISTED_OPERATORS = 8
 _LISTED_NAMES = 6
@@ -109,7 +109,7 @@ def notes(section: Section) -> list[str]:
         if (worst := section.worst_class(point)) and worst.is_lost:
             variants["Warning: A class loses much of its recall; the report says which."].append(point.variant)
     for text, names in variants.items():
-        lines.append(text if len(names) == len(section.points) else f"{text} ({some(names)})")
+        lines.append(text if len(names) == len(section.points) else f"{text} ({_some(names)})")
     if copies_ms := [point.copy_ms for point in section.points if point.copy_ms]:
         lines.append(f"Copies to and from the GPU take up to {max(copies_ms):.3g} ms more a call.")
     return lines
@@ -137,20 +137,14 @@ def conditions(section: Section) -> dict[str, str]:
 
 def training_costs(results: Results) -> Table | None:
     trained = [(name, record) for name, record in results.trainings if record.history]
-    cells = [[name, str(len(record.history)), _duration(record.time_s), record.hardware] for name, record in trained]
-    caption = f"{counted(len(trained), 'training')}: {_duration(sum(record.time_s for _, record in trained))} in all."
+    cells = [[name, str(len(record.history)), duration(record.time_s), record.hardware] for name, record in trained]
+    caption = f"{counted(len(trained), 'training')}: {duration(sum(record.time_s for _, record in trained))} in all."
     return Table(["Candidate", "Epochs", "Time", "Hardware"], cells, caption=caption) if cells else None
 
 
-def some(names: Sequence[str]) -> str:
+def _some(names: Sequence[str]) -> str:
     more = len(names) - _LISTED_NAMES
     return ", ".join(names[:_LISTED_NAMES]) + f" and {more:,} more" * (more > 0)
-
-
-def _duration(time_s: float) -> str:
-    if time_s < 120:
-        return f"{time_s:.{1 if time_s < 10 else 0}f} s"
-    return f"{time_s / 60:.1f} min" if time_s < 7200 else f"{time_s / 3600:.1f} h"
 
 
 def _starts(point: Point) -> str:
