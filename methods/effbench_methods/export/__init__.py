@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from effbench_methods import resize_rule
+from effbench_methods.errors import VariantError
 from effbench_methods.export import float_graph, program
 from effbench_methods.export.branching import branch
 from effbench_methods.export.classifier import Classifier
@@ -70,6 +71,8 @@ class Exporter:
         """In float32, of a network that takes `skip`, a boolean for each stage, beside its images."""
         pixels, skip = self._checked, torch.arange(flag_count) % 2 == 0
         model = branch(float_graph.trace(self._classifier, pixels, "float32", skip))
+        if sum(node.op_type == "If" for node in model.graph.node) < flag_count:
+            raise VariantError("The switchable file would run the blocks that it skips. Set switchable_file = false.")
         onnx.helper.set_model_props(model, self._metadata | {"precision": "float32"})
         content: bytes = model.SerializeToString(deterministic=True)
         session = open_session(content)

@@ -17,7 +17,9 @@ from effbench_methods.export.shapes import fold_shapes
 from effbench_methods.export.tidying import transpose_after_products
 
 
-def trace(classifier: Classifier, pixels: Tensor, precision: str, skip: Tensor | None = None) -> onnx.ModelProto:
+def trace(
+    classifier: Classifier, pixels: Tensor, precision: str = "float32", skip: Tensor | None = None
+) -> onnx.ModelProto:
     """Export with batch norms folded, and check the result against PyTorch on `pixels`. `skip` is a second input."""
     flags = {} if skip is None else {"skip": skip}
     feeds = {name: values.numpy() for name, values in {"image": pixels, **flags}.items()}
@@ -31,7 +33,7 @@ def trace(classifier: Classifier, pixels: Tensor, precision: str, skip: Tensor |
             # images than are checked shows up a graph whose batch size got fixed.
             torch.onnx.export(
                 classifier,
-                (pixels[2:], *flags.values()),
+                (pixels[:2], *flags.values()),
                 traced,  # type: ignore[arg-type]
                 dynamo=False,
                 opset_version=opset,
@@ -42,7 +44,7 @@ def trace(classifier: Classifier, pixels: Tensor, precision: str, skip: Tensor |
         content = traced.getvalue()
         model = onnx.load_from_string(content)
         if any(node.op_type == "Shape" for node in model.graph.node):
-            fold_shapes(model, feeds | {"image": feeds["image"][2:]})
+            fold_shapes(model, feeds | {"image": feeds["image"][:2]})
             content = model.SerializeToString()
         with tempfile.TemporaryDirectory() as folder:
             simplified = Path(folder, "model.onnx")
