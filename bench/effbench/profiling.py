@@ -56,18 +56,18 @@ def profile(
                 raise InputError(f"{station.device.name} has only PyTorch. Install onnxruntime-gpu to run ONNX files.")
         # Imported once the devices have answered, so that a wrong one is reported at once.
         from effbench.breakdown import Breakdown
-        from effbench.data import open_dataset
         from effbench.folder import RunFolder
         from effbench.intake import take_in
         from effbench.records import Manifest
         from effbench.reports import draw
+        from effbench.scoring import open_for_scoring
         from effbench.sweep import Sweep
 
-        dataset = None if data is None else open_dataset(data, True, framing=framing, classes=classes)
+        dataset = None if data is None else open_for_scoring(data, paths, framing, classes)
         size = size or (dataset.shape[:2] if dataset else None)
         folder = RunFolder(Path(out or Path("results", "profile")))
         with folder.claimed():
-            intake = take_in(folder, paths, stations[0], listed(how.batch), size, ())
+            intake = take_in(folder, paths, stations[0], listed(how.batch), size)
             conditions = how.conditions(intake.batch, size)
             sweep = Sweep(folder, dataset, progress, remeasure=how.remeasure, preprocessing=preprocessing)
             for station in stations:

@@ -1,6 +1,7 @@
 """Accuracy, taken from the file in the runtime that will run it."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from effbench import keys
+from effbench.data import open_dataset
 from effbench.data.dataset import Dataset
 from effbench.data.labels import outputs_for
 from effbench.data.source import Shape
@@ -113,10 +115,25 @@ class Scorer:
         )
 
 
+def open_for_scoring(
+    data: str | Path, files: Sequence[Path], framing: Framing, classes: str | Path | Sequence[str] | None
+) -> Dataset:
+    """Where `bench run` made one of the files from these images, only those that it set aside are scored."""
+    dataset = open_dataset(data, pretrained=True, framing=framing, classes=classes)
+    origins = (json.loads(_own_metadata(file).get("origin", "{}")) for file in files)
+    if dataset.came_unsplit and any(origin.get("data") == dataset.name for origin in origins):
+        return open_dataset(data, pretrained=False, framing=framing, classes=classes)
+    return dataset
+
+
 def _own_metadata(path: Path) -> dict[str, str]:
     if path.suffix.lower() != ".onnx":  # A PyTorch program is only ever scored by the run that made it.
         return {}
     import onnx  # A repeated run never needs it.
+    from google.protobuf.message import DecodeError
 
-    model = onnx.load(path, load_external_data=False)
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:  # Whoever measures the file says so.
+        return {}
     return {entry.key: entry.value for entry in model.metadata_props} if model.producer_name == "effbench" else {}

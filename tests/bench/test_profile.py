@@ -9,8 +9,12 @@ import pytest
 
 import effbench
 from effbench import graph
+from effbench.data import open_dataset
+from effbench.data.source import Shape
+from effbench.scoring import open_for_scoring
 from effbench_devices.errors import JobFailedError
 from effbench_devices.station import Station
+from effbench_methods.plain import Framing
 from tests.bench.support import bench, bench_process, by_variant, encode, read_rows, stamps, write_parquet
 from tests.devices import models
 
@@ -208,7 +212,9 @@ def test_public_files_reach_their_known_accuracy(public_data, name, preprocessin
 def as_effbench_made_it(path, classes, resize="bilinear, to 6 x 6 (width x height), without cropping"):
     model = onnx.load(brightest_channel(path, "N, 3, 6, 6"))
     model.producer_name = "effbench"
-    onnx.helper.set_model_props(model, {"classes": json.dumps(classes), "resize": resize})
+    onnx.helper.set_model_props(
+        model, {"classes": json.dumps(classes), "resize": resize, "origin": '{"data": "photos"}'}
+    )
     onnx.save(model, path)
     return path
 
@@ -244,7 +250,7 @@ def test_effbenchs_own_files_are_scored_by_their_class_names_and_resize_rule(tmp
     ]
     assert "images of blue, which the file must name" in result.stdout
     assert "resize rule is not known" in result.stdout
-    assert effbench.load("out").notes == ["The validation split was made from 1 of the 2 test images."]
+    assert effbench.load("out").notes[-1] == "The validation split was made from 1 of the 2 test images."
 
 
 def test_other_peoples_files_are_scored_by_a_class_file_and_a_crop(tmp_path, framed_colours):
@@ -252,3 +258,18 @@ def test_other_peoples_files_are_scored_by_a_class_file_and_a_crop(tmp_path, fra
     path = brightest_channel(tmp_path / "a.onnx", "N, 3, 6, 6")
     results = effbench.profile(path, data=framed_colours, classes="names.txt", crop=0.5, quiet=True)
     assert results.table["top1_pct"].tolist() == [100]
+
+
+def test_a_file_is_never_scored_on_the_photos_that_bench_run_trained_it_on(tmp_path):
+    for number in range(40):
+        (folder := tmp_path / "photos" / ("blue", "red")[number % 2]).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.png").write_bytes(encode(np.full((6, 6, 3), number, np.uint8)))
+    ours = as_effbench_made_it(tmp_path / "ours.onnx", ["red", "green", "blue"])
+    theirs = brightest_channel(tmp_path / "theirs.onnx", "N, 3, 6, 6")
+    shape = Shape(6, 6, 3)
+
+    trained_on = open_dataset("photos", False, classes=["red", "green", "blue"], trains=True).training(shape)[0]
+    scored = np.load(open_for_scoring("photos", [theirs, ours], Framing(), None).scored_images(shape).path)
+
+    assert sorted([*trained_on[:, 0, 0, 0], *scored[:, 0, 0, 0]]) == list(range(40))
+    assert open_for_scoring("photos", [theirs], Framing(), None).counts["test"] == 40

@@ -95,10 +95,14 @@ def growth(photos, counts, side):
         with support.scratch() as scratch:
             write_folder(scratch / "photos", photos, (side, side), count)
             options = ["--model", "small-resnet", "--resolution", side, "--epochs", 1, "--out", scratch / "out"]
+            before_s = sum(os.times()[2:4])
             time_s, peak_gb = support.command_s_and_gb(
                 "run", "--suite", "dense", "--data", scratch / "photos", *options
             )
-        print(f"{count:,} images, {count * side * side * 3 / 1e9:.2f} GB decoded: {time_s:.1f} s, {peak_gb:.2f} GB")
+        print(
+            f"{count:,} images, {count * side * side * 3 / 1e9:.2f} GB decoded: {time_s:.1f} s "
+            f"({sum(os.times()[2:4]) - before_s:.1f} s of processor time), {peak_gb:.2f} GB"
+        )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from effbench.data.cache import ImageCache
 from effbench.data.labels import number_classes
 from effbench.data.layouts import read_source
 from effbench.data.pictures import SMALL_SIDE, UnreadableError, stored_shape
-from effbench.data.source import Shape, printable, some
+from effbench.data.source import UNSPLIT, Shape, printable, some
 from effbench.data.splits import Split, Splits
 from effbench.errors import InputError
 from effbench_devices.files import HashedFile
@@ -40,10 +40,11 @@ class Dataset:
     ) -> None:
         source = read_source(location)
         self.name, self.framing, self._cache = printable(name), framing, ImageCache(location, source)
-        self.classes, self._numbers, label_notes = number_classes(source, classes, pretrained)
-        splits = Splits(source, self._numbers, pretrained, trains)
+        self.classes, self._numbers, own_numbers, label_notes = number_classes(source, classes, pretrained)
+        splits = Splits(source, own_numbers, pretrained, trains)
         self._train, self._validation, self._test = splits.train, splits.validation, splits.test
         self.validation_in_test = splits.validation_in_test
+        self.came_unsplit = UNSPLIT in source.labels
         self._notes = [*source.notes, *label_notes, *splits.notes]
         if self._train and (untested := np.setdiff1d(self._labels(self._train), self.test_labels)).size:
             self._notes.append(f"There is no test image of {some([self.classes[label] for label in untested])}.")

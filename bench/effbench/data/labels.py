@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from effbench.data.source import Source, printable, some
+from effbench.data.source import UNSPLIT, Source, printable, some
 from effbench.errors import InputError
 
 _MAX_CLASSES = 100_000
@@ -23,6 +23,7 @@ _CONTROLS = re.compile(r"[\x00-\x1f\ufeff]")
 class Numbered(NamedTuple):
     classes: tuple[str, ...]
     labels: dict[str, NDArray[np.int64]]  # By split.
+    own_labels: dict[str, NDArray[np.int64]]  # In the data's own order of classes, so that no model moves a split.
     notes: list[str]
 
 
@@ -59,7 +60,8 @@ def read_class_file(path: Path) -> tuple[str, ...]:
 
 def number_classes(source: Source, given: Sequence[str], pretrained: bool) -> Numbered:
     """`given` are the names of the model's outputs, where the user supplied them."""
-    classes, numbers, notes = _own_classes(source, pretrained or bool(given))
+    only_scored = not {"train", UNSPLIT} & source.labels.keys()
+    classes, numbers, notes = _own_classes(source, keep_gaps=pretrained or only_scored or bool(given))
     labels = {}
     for split, values in source.labels.items():
         labels[split] = np.array([numbers.get(value, -1) for value in values], np.int64)
@@ -83,13 +85,13 @@ def number_classes(source: Source, given: Sequence[str], pretrained: bool) -> Nu
                 )
     if given:
         outputs = outputs_for(classes, used, given, "--classes")
-        return Numbered(tuple(given), {split: outputs[numbers] for split, numbers in labels.items()}, notes)
+        return Numbered(tuple(given), {split: outputs[numbers] for split, numbers in labels.items()}, labels, notes)
     if pretrained and _are_numbers(classes) and list(classes) != sorted(classes, key=int):
         notes.append(
             f"The classes are in the order of their names ({some(classes)}), as in torchvision's ImageFolder. "
             "If the model has another order, give it with --classes."
         )
-    return Numbered(classes, labels, notes)
+    return Numbered(classes, labels, labels, notes)
 
 
 def outputs_for(classes: Sequence[str], used: Iterable[int], outputs: Sequence[str], owner: str) -> NDArray[np.int64]:
@@ -113,7 +115,10 @@ def outputs_for(classes: Sequence[str], used: Iterable[int], outputs: Sequence[s
 
 
 def _own_classes(source: Source, keep_gaps: bool) -> tuple[tuple[str, ...], dict[Any, int], list[str]]:
-    """The class names, the class number of each stored label, and notes."""
+    """The class names, the class number of each stored label, and notes.
+
+    `keep_gaps`: a whole number is the position of a model's output, so those without images keep their places.
+    """
     counts = Counter(chain.from_iterable(source.labels.values()))
     names = [value for value, _ in counts.most_common() if isinstance(value, str) and _tidy(value)]
     if not names:

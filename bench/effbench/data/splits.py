@@ -31,6 +31,7 @@ class Splits:
         given = {split: Split(split, np.ones(len(values), bool)) for split, values in labels.items()}
         if UNSPLIT in given and pretrained and not trains:
             given = {"test": given[UNSPLIT]}
+            self.notes.append("The data has no splits, so all of it is scored. It should be new to the model.")
         elif UNSPLIT in given and pretrained:
             pretrained = False
             self.notes.append("If the weights were trained on these images, every accuracy here is too high.")
