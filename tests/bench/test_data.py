@@ -1,3 +1,4 @@
+import pickle
 from importlib.resources import files
 
 import numpy as np
@@ -64,6 +65,12 @@ def test_missing_splits_are_made_without_using_images_that_the_model_has_seen(tm
     dataset = open_dataset(tmp_path, pretrained)
     graded = dataset.grade(np.zeros(len(np.load(dataset.scored_images(SHAPE).path)), int))
     assert tuple(len(graded[name]) for name in ("test", "validation", "held_out")) == sizes
+
+
+def test_a_parquet_data_set_can_be_sent_to_another_process(tmp_path):
+    numbered(tmp_path / "test.parquet", range(10))
+    received = pickle.loads(pickle.dumps(open_dataset(tmp_path, True)))
+    assert numbers_in(np.load(received.scored_images(SHAPE).path)) == list(range(10))
 
 
 def test_images_are_decoded_once(tmp_path, monkeypatch):
