@@ -21,7 +21,8 @@ MEASURING_CODE = (WORKER_CODE, Path(__file__))
 _BUDGET_S = 0.5  # For each file. Slow files take longer, since they too get the least number of workers.
 _MIN_WORKERS = 6
 _PRECISE_WITHIN = 0.005
-_DISTURBED_BEYOND = 1.4  # Times a file's best call, in a quarter of a worker's rounds.
+_SLOWED_BEYOND = 1.4  # A round's time over the file's best call.
+_SCATTERED_BEYOND = 0.06  # A round's ratio, from the worker's median.
 _DISTURBED_SHARE = 1 / 3  # Of the workers. The medians and the interval take care of fewer.
 _GROUP_FILES = 20
 _GROUP_MEMORY_MB = 1000
@@ -72,17 +73,19 @@ class Timing:
         each file's best call is free of that.
         """
         reference_ns, best_ns = statistics.padded(self.reference_ns), np.array(self.reference_best_ns)
-        paired = statistics.row_medians(reference_ns / calls.rounds_ns)
+        ratios = reference_ns / calls.rounds_ns
+        paired = statistics.row_medians(ratios)
         if not self.reference_best_ns:
             return paired, False
-        disturbed = _are_disturbed(calls.rounds_ns, calls.best_ns) | _are_disturbed(reference_ns, best_ns)
+        slowed = _often(calls.rounds_ns / calls.best_ns[:, None], _SLOWED_BEYOND)
+        slowed |= _often(reference_ns / best_ns[:, None], _SLOWED_BEYOND)
+        disturbed = slowed & _often(np.abs(np.log(ratios / paired[:, None])), _SCATTERED_BEYOND)
         return np.where(disturbed, best_ns / calls.best_ns, paired), bool(disturbed.any())
 
 
-def _are_disturbed(rounds_ns: NDArray[np.float64], best_ns: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """For each worker."""
-    slow = (rounds_ns > _DISTURBED_BEYOND * best_ns[:, None]).sum(axis=1)
-    return np.asarray(4 * slow >= (~np.isnan(rounds_ns)).sum(axis=1))
+def _often(rounds: NDArray[np.float64], beyond: float) -> NDArray[np.bool_]:
+    """For each worker, whether a quarter of its rounds or more lie beyond that."""
+    return np.asarray(4 * (rounds > beyond).sum(axis=1) >= (~np.isnan(rounds)).sum(axis=1))
 
 
 # Given a group's timings so far, by index, says which need no more workers. Naming the reference, 0, ends the group.

@@ -1,9 +1,9 @@
 """How often `bench check` is wrong, and how long it takes. The first argument chooses what to measure.
 
-truth                      how much slower the slower files really are
-rates RUNS [CONDITION...]  verdicts on a copy and on the slower file, RUNS of each in each condition, 0 to 7
-command RUNS               the time of the whole process
-peer RUNS                  pytest-benchmark's own comparison of a file with its previous run
+truth                        how much slower the slower files really are
+rates RUNS [CONDITION...]    verdicts on a copy and on the slower file, RUNS of each in each condition, 0 to 7
+command RUNS                 the time of the whole process
+peer RUNS                    pytest-benchmark's own comparison of a file with its previous run
 baseline RUNS DIR [NAME...]  verdicts on the variants of an unchanged run, against their own baseline
 """
 

@@ -259,6 +259,11 @@ def test_a_neighbour_that_strikes_most_calls_leaves_the_ratio_alone(clock):
     assert replace(ours, reference_best_ns=[]).speedup.relative_error > 0.1  # What pairs of rounds alone give.
 
 
+def test_a_free_moment_that_reaches_one_file_alone_leaves_the_ratio_alone():
+    ours = Timing(probe={}, bursts_ns=[[[150]] * 9 + [[100]]], reference_ns=[[150] * 10], reference_best_ns=[150])
+    assert ours.worker_speedups == [1]
+
+
 def test_one_wild_worker_in_six_moves_no_trimmed_estimate():
     estimate = statistics.geometric_mean([1.0, 1.01, 0.99, 1.02, 0.98, 4.0], trimmed=True)
     assert 0.95 < estimate.low < 1 < estimate.high < 1.06

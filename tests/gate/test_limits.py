@@ -65,6 +65,7 @@ def test_each_metric_has_its_own_direction(runner, new_ms, new_mj, speed, energy
 
     assert outcomes(verdict) == {"speedup": speed, "energy_ratio": energy, "p99_ms": speed}
     assert bool(verdict) == (speed == energy)
+    assert verdict.table["value"].tolist() == pytest.approx([10 / new_ms, new_mj / 10, new_ms])
     assert verdict.comparisons[0].readings[1].energy_mj == pytest.approx(new_mj)
 
 

@@ -46,6 +46,7 @@ def test_junit_shows_as_passed_only_what_was_measured_to_pass(policy, tags):
 
 
 @given(st.text(st.sampled_from("`|\\<>[]()*_#&@!:a \n\r\x1b\x85\uffff\"'"), min_size=1))
+@example("::error::no")
 @example("<img src=x> [link](x) @team\n::error::no \\| ``")
 def test_names_stay_text(name):
     verdict = verdict_of("failed", name=name)
@@ -61,3 +62,4 @@ def test_names_stay_text(name):
     assert json.loads(outputs.json(verdict))["comparisons"][0]["findings"][0]["name"] == name
     assert len(outputs.text(verdict).splitlines()) == 4
     assert "\x1b" not in outputs.text(verdict)
+    assert not any(line.lstrip().startswith("::") for line in outputs.text(verdict).splitlines())

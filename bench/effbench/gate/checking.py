@@ -74,7 +74,8 @@ def check(
         for form, file in {"markdown": markdown, "junit": junit, "json": json}.items()
         if file is not None
     }
-    _check_destinations(list(reports.values()), [path, against, baseline, save_baseline, data, *listed(classes)])
+    inputs = [path, path / "manifest.json", against, baseline, save_baseline, data, *listed(classes)]
+    _check_destinations(list(reports.values()), inputs)
     progress = Progress(quiet)
     with ExitStack() as stack:
         stations = [stack.enter_context(connect(device, progress.status, _import_the_rest)) for device in how.devices()]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
+    import pandas
+
     from effbench_devices.statistics import Estimate
 
 Outcome = Literal["failed", "not measured", "cannot compare", "inconclusive", "passed"]
@@ -71,6 +73,20 @@ class Verdict:
     @property
     def findings(self) -> list[Finding]:
         return [finding for comparison in self.comparisons for finding in comparison.findings]
+
+    @property
+    def table(self) -> pandas.DataFrame:
+        """A row for each finding."""
+        import pandas
+
+        rows = [
+            {"place": comparison.place, "name": finding.name, "outcome": finding.outcome}
+            | {"metric": finding.limit.metric, "bound": finding.limit.bound, "limit": finding.limit.value}
+            | {part: getattr(finding.estimate, part, None) for part in ("value", "low", "high")}
+            for comparison in self.comparisons
+            for finding in comparison.findings
+        ]
+        return pandas.DataFrame(rows)
 
     @property
     def measured_outcome(self) -> Outcome:

@@ -25,12 +25,13 @@ _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def text(verdict: Verdict) -> str:
+    """No line starts with a user's text, since CI systems read commands there."""
     lines = []
     for comparison in verdict.comparisons:
         lines.append(f"On {comparison.place}, against {comparison.against}")
-        lines += [f"  {line}" for line in _readings(comparison)]
+        lines += [f"  timed: {line}" for line in _readings(comparison)]
         lines += [f"  {finding.outcome}: {finding.name}: {_sentence(finding)}" for finding in comparison.findings]
-        lines += [f"  {note}" for note in _notes(comparison)]
+        lines += [f"  - {note}" for note in _notes(comparison)]
     return "\n".join(map(one_line, [*lines, _headline(verdict)]))
 
 

@@ -104,7 +104,7 @@ def _entry(examination: Examination) -> Entry:
         variants[member.name] = Stored(
             speedup=rounded(reading.speedup),
             reference_ms=round(steady.reference_ms(examination.timings[index]), 6),
-            energy_ratio=reading.energy_ratio and rounded(reading.energy_ratio),
+            energy_ratio=rounded(reading.energy_ratio) if reading.energy_ratio else None,
             images=member.images,
             hits=None if member.correct is None else Hits.of(member.correct),
         )
