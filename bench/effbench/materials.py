@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from effbench.progress import Progress
 from effbench.starting import Start
 from effbench_methods import backbones
-from effbench_methods.backbones import heads
+from effbench_methods.backbones import transfer
 from effbench_methods.backbones.weights import load_pretrained, load_published
 from effbench_methods.interface import Variant
 from effbench_methods.plain import ImageSpec, Recipe
@@ -29,7 +29,7 @@ class Materials:
     def __init__(self, start: Start) -> None:
         self._start = start
         self._progress: Progress | None = None  # None until the images are read.
-        self._heads: dict[Recipe, dict[str, Tensor]] = {}
+        self._adapted: dict[Recipe, dict[str, Tensor]] = {}
         self.has_images = start.dataset is not None and start.dataset.has_training_images
         self.spec = self._spec(start.mean, start.std)
 
@@ -63,7 +63,7 @@ class Materials:
             else:
                 network = load_pretrained(start.model, self.spec, start.weights.path, start.new_head)
             if start.new_head and self._progress:
-                self._fit_head(network, recipe, self._progress)
+                self._adapt(network, recipe, self._progress)
         return Variant(network.eval()) if start.trained or start.new_head else Variant(network, trained=False)
 
     def batches(self, recipe: Recipe, device: torch.device) -> Batches:
@@ -76,18 +76,18 @@ class Materials:
         with seeded(0):
             return torch.rand(count, self.spec.channels, self.spec.height, self.spec.width)
 
-    def _fit_head(self, network: nn.Module, recipe: Recipe, progress: Progress) -> None:
+    def _adapt(self, network: nn.Module, recipe: Recipe, progress: Progress) -> None:
         """Once for all candidates that see the same images, whatever their rates and epochs."""
         seen = Recipe(epochs=1, batch_size=32, shift_px=0, flip=False)
         seen = replace(seen, max_images=recipe.max_images, bfloat16=recipe.bfloat16, seed=recipe.seed)
-        if seen not in self._heads:
+        if seen not in self._adapted:
             hardware = Hardware.best(seen.bfloat16)
             count = max(_HEAD_IMAGES, _HEAD_IMAGES_PER_CLASS * len(self.spec.classes))
             with progress.stage("Fitting the new head"):
                 batches = islice(self.batches(seen, hardware.device).epoch(0), count // seen.batch_size)
-                heads.fit(network, self.spec, batches, hardware)
-            self._heads[seen] = {key: value.clone() for key, value in network.state_dict().items()}
-        network.load_state_dict(self._heads[seen])
+                transfer.adapt(network, self.spec, batches, hardware)
+            self._adapted[seen] = {key: value.clone() for key, value in network.state_dict().items()}
+        network.load_state_dict(self._adapted[seen])
 
     def _spec(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> ImageSpec:
         start = self._start

@@ -1,6 +1,6 @@
 """Fine-tuning on 500 upscaled CIFAR-10 images, beside the fitted head alone and a random head.
 
-python -m tests.benchmarks.fine_tuning CIFAR10_FOLDER resnet18 [--side 96] [--rates 0.001 0.003]
+python -m tests.benchmarks.fine_tuning CIFAR10_FOLDER resnet18 [--side 96] [--plain] [--rates 0.001 0.01]
 """
 
 import argparse
@@ -50,6 +50,7 @@ def main():
     parser.add_argument("models", nargs="+")
     parser.add_argument("--side", type=int, default=96)
     parser.add_argument("--rates", type=float, nargs="*", default=[], help="other values of adam_rate to try")
+    parser.add_argument("--plain", action="store_true", help="also fine-tune in the ordinary way")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         write_photos(options.cifar, Path(scratch, "photos"))
@@ -60,8 +61,9 @@ def main():
             materials.read_images(Progress(quiet=True))
             fitted = materials.network(recipe)
             print(f"{model}, the fitted head alone: {top1_pct(fitted.network, start, materials.spec):.1f}%", flush=True)
-            cases = {"as in bench run": (fitted, recipe), "from a random head": (unfitted, recipe)}
+            cases = {"as in bench run": (fitted, recipe)}
             cases |= {f"adam_rate {rate}": (fitted, replace(recipe, adam_rate=rate)) for rate in options.rates}
+            cases |= {"from a random head and the old statistics": (unfitted, recipe)} if options.plain else {}
             for name, (source, own) in cases.items():
                 checkpoint, started_s = Path(scratch, model, f"{name}.pt"), time.process_time()
                 lesson = Lesson(method=Dense(), recipe=own, source=source, teacher=None, checkpoint=checkpoint)

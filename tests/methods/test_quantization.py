@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from effbench import graph
 from effbench_methods.dense import Dense
-from effbench_methods.errors import MethodError, VariantError
+from effbench_methods.errors import MethodError
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Variant
 from effbench_methods.plain import FileFormat
@@ -301,8 +301,8 @@ class Careless(Shared):
 def test_every_use_of_a_relu_gets_a_quantizer_of_its_own(tmp_path):
     student, _, _ = quantize(Variant(Shared()), tmp_path, images="noise", updates_per_epoch=0)
     assert [m.largest for m in student.modules() if isinstance(m, ActivationQuantizer)] == [255, 15, 15, 15]
-    with pytest.raises(VariantError, match="differs from the original"):
-        quantize(Variant(Careless()), tmp_path, images="noise")
+    with pytest.raises(MethodError, match="differs from the original"):
+        Quantization(images="noise").build(Variant(Careless()))
 
 
 @pytest.mark.parametrize("model", ["resnet20", "resnet18", "mobilenet-v1", "mobilenet-v2", "wrn-16-1", "small-vit"])

@@ -7,6 +7,7 @@ from typing import cast
 
 from torch import nn
 
+from effbench_methods.backbones.examples import example_image
 from effbench_methods.errors import MethodError
 from effbench_methods.interface import Variant
 from effbench_methods.pruning import tracing
@@ -72,7 +73,7 @@ class FewerChannels:
         return Allocator(network.groups, network.blocks, self._costs(network.backbone), self.multiple)
 
     def _costs(self, backbone: nn.Module) -> dict[str, int]:
-        return layer_macs(backbone, tracing.example_image(backbone))
+        return layer_macs(backbone, example_image(backbone))
 
 
 @dataclass(frozen=True, slots=True)

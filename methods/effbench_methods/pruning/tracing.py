@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from effbench_methods.backbones.examples import example_image
 from effbench_methods.errors import MethodError
 from effbench_methods.pruning.blocks import find_blocks
 from effbench_methods.pruning.compaction import with_projections
@@ -27,12 +28,6 @@ def gated(network: nn.Module, pruned_gradient: float = 0.0) -> GatedNetwork:
         probe = _sensitive_copy(backbone, image)
         groups = _sound(probe, image, find_groups(probe, image))
         return GatedNetwork(backbone, groups, find_blocks(probe, image), pruned_gradient)
-
-
-def example_image(network: nn.Module) -> Tensor:
-    channels = next((layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), 3)
-    with seeded(0):
-        return torch.randn(1, *getattr(network, "image_shape", (channels, 32, 32)))
 
 
 class _WithoutBranches(TorchFunctionMode):

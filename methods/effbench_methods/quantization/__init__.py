@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from effbench_methods.errors import MethodError, VariantError
+from effbench_methods.errors import MethodError
 from effbench_methods.interface import Variant
 from effbench_methods.plain import DIFFICULTY_BINS, ImageSpec
 from effbench_methods.quantization import priors
 from effbench_methods.quantization.activations import ActivationQuantizer
 from effbench_methods.quantization.canvases import pixel_range
-from effbench_methods.quantization.conversion import Plan, convert, freeze
+from effbench_methods.quantization.conversion import Plan, convert, float_weights_pct, freeze
 from effbench_methods.quantization.layers import QuantizedLayer
 from effbench_methods.quantization.synthesis import Synthesis, difficulty
 from effbench_methods.quantization.tuning import Crops, Tuning
@@ -123,6 +123,8 @@ class Quantization:
         notes = ["Calibrated on real training images, so not data-free."] if self.needs_images else []
         if min(self.weight_bits, self.activation_bits) < 8:
             notes.append("These runtimes compute in 8 bits, so below that the gain is size, not speed.")
+        if float_pct := float_weights_pct(student.source.network, student.graph):
+            notes.append(f"{float_pct:.2g}% of its weights stay float, inside layers that cannot be traced.")
         facts = {"weight_bits": self.weight_bits, "activation_bits": self.activation_bits, "kind": self._kind()}
         return Variant(
             freeze(student.graph),
@@ -166,16 +168,12 @@ def _calibrate(student: Student, images: Tensor, spec: ImageSpec | None) -> None
     quantizers = [module for module in student.graph.modules() if isinstance(module, ActivationQuantizer)]
     for quantizer in quantizers:
         quantizer.watch()
-    for index, batch in enumerate(images[:_CALIBRATION_IMAGES].split(16)):
+    for batch in images[:_CALIBRATION_IMAGES].split(16):
         if spec:
             black, white = pixel_range(spec)
             batch = batch.clamp(black, white)
             batch[0, :, :1, :1], batch[0, :, -1:, -1:] = black, white
-        logits, _ = student.graph(batch)
-        if index == 0 and not torch.allclose(
-            logits, student.source.network(batch), 0, 1e-3 * logits.abs().max().item()
-        ):
-            raise VariantError("The traced network differs from the original. Use every in-place operator's result.")
+        student.graph(batch)
     for module in student.graph.modules():
         if isinstance(module, ActivationQuantizer | QuantizedLayer):
             module.calibrate()

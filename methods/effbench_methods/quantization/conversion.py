@@ -11,16 +11,18 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from effbench_methods.backbones.examples import example_image
 from effbench_methods.errors import MethodError
 from effbench_methods.quantization.activations import ActivationQuantizer, SameGrid
 from effbench_methods.quantization.layers import QuantizedLayer
+from effbench_methods.quantization.tracing import trace
 
 _UNBOUNDED = (-math.inf, math.inf)
 _RELUS: dict[Any, tuple[float, float]] = {
-    **dict.fromkeys([nn.ReLU, functional.relu, torch.relu, torch.relu_, "relu", "relu_"], (0, math.inf)),
+    **dict.fromkeys([nn.ReLU, functional.relu, torch.relu, torch.relu_, "relu"], (0, math.inf)),
     **dict.fromkeys([nn.ReLU6, functional.relu6], (0, 6)),
 }
-_ADDS = {operator.add, torch.add, "add", "add_"}
+_ADDS = {operator.add, torch.add, "add"}
 _MEANS = {nn.AdaptiveAvgPool2d, nn.AvgPool2d, functional.adaptive_avg_pool2d, functional.avg_pool2d}
 _MOVES = {nn.MaxPool2d, nn.Flatten, functional.max_pool2d, functional.pad, torch._C._nn.pad, torch.flatten, "flatten"}
 _IDLE = {nn.Identity, nn.Dropout, nn.Dropout2d}
@@ -38,14 +40,23 @@ class Plan:
 
 def convert(network: nn.Module, masks: Mapping[str, Tensor], plan: Plan) -> fx.GraphModule:
     """A copy that gives logits and a list of features. It computes in float until its quantizers are calibrated."""
-    try:
-        traced = fx.symbolic_trace(deepcopy(network).eval())
-    except Exception as error:  # Tracing runs the network's own code, which may raise anything.
-        raise MethodError(f"Quantization needs a network that torch.fx can trace: {error}") from error
+    traced = trace(network)
     _Converter(traced, masks, plan).run()
     traced.delete_all_unused_submodules()
     traced.recompile()
-    return traced.eval()
+    image = example_image(network)
+    with torch.no_grad():
+        wanted, (logits, _) = deepcopy(network).eval()(image.clone()), traced.eval()(image)
+    if not torch.allclose(logits, wanted, 0, 1e-3 * wanted.abs().max().item()):
+        raise MethodError("The traced network differs from the original. Use every in-place operator's result.")
+    return traced
+
+
+def float_weights_pct(network: nn.Module, student: fx.GraphModule) -> float:
+    """Of the network's filters and matrices, those inside a module that the tracer keeps whole."""
+    sizes = (p.numel() for name, p in network.named_parameters() if p.ndim > 1 and name.endswith("weight"))
+    quantized = sum(m.layer.weight.numel() for m in student.modules() if isinstance(m, QuantizedLayer))
+    return max(0, 100 * (1 - quantized / max(1, sum(sizes))))
 
 
 def freeze(student: fx.GraphModule) -> nn.Module:
@@ -102,12 +113,13 @@ class _Converter:
         if source not in self._grids and (plan.tuned or (isinstance(layer, nn.Linear) and not last)):
             source = self._quantize(source, 8 if first or last else plan.activation_bits, only_for=node)
         norm = None
-        follower = next(iter(node.users))
-        if len(node.users) == 1 and isinstance(layer, nn.Conv2d) and self._kind(follower) is nn.BatchNorm2d:
+        follower = next(iter(node.users), node)
+        is_norm = self._kind(follower) is nn.BatchNorm2d and self._module(follower).track_running_stats
+        if len(node.users) == 1 and isinstance(layer, nn.Conv2d) and is_norm:
             norm = self._module(follower)
             self._remove(follower)
         bits = min(8 if last and plan.tuned else plan.weight_bits, plan.widest_weight_bits)
-        mask = self._masks.get(f"{node.target}.weight")
+        mask = self._masks.get(node.meta.get("weight_name") or f"{node.target}.weight")
         quantized = QuantizedLayer(layer, norm, self._grids.get(source), bits=bits, learned=plan.tuned, mask=mask)
         node.target = self._register(quantized)
         if isinstance(layer, nn.Conv2d) and not last:
@@ -115,7 +127,6 @@ class _Converter:
 
     def _add(self, node: fx.Node) -> None:
         operands = node.all_input_nodes
-        node.op, node.target = "call_function", operator.add  # In place, it would overwrite a feature.
         self._features.append(node if self._plan.tuned else max(operands, key=self._depths.__getitem__))
         if all(operand in self._grids for operand in operands):
             self._keep_integer(node)

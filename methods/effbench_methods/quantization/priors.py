@@ -13,6 +13,7 @@ from effbench_methods.errors import MethodError
 Prior = Callable[[Tensor], Tensor]  # Of the images that the network has just seen.
 
 _DENSITY_POINTS = 10
+_MOST_PATCHES = 64  # Memory grows with their square.
 _BANDWIDTH = 0.1
 # The wanted root mean square difference of neighbouring pixels. Unlike a total variation, it suits any image size.
 _NEIGHBOUR_DIFFERENCE = 0.3
@@ -54,7 +55,9 @@ def statistics_loss(x: Tensor, norm: Any, standardised: bool) -> Tensor:
 
 def patch_entropy(attended: Tensor, heads: int) -> Tensor:
     """The entropy of the cosine similarities between an image's patches, as in PSAQ-ViT (Li et al., 2022)."""
-    patches = functional.normalize(attended[:, 1:].float().unflatten(2, (heads, -1)).mean(2), dim=2)
+    tokens = attended.flatten(1, -2)[:, 1:]
+    tokens = tokens[:, :: -(-tokens.shape[1] // _MOST_PATCHES)]
+    patches = functional.normalize(tokens.float().unflatten(2, (heads, -1)).mean(2), dim=2)
     similarities = (patches @ patches.mT).float().flatten(1)
     points = torch.linspace(-1, 1, _DENSITY_POINTS, device=attended.device)
     kernels = ((similarities[:, :, None] - points) / _BANDWIDTH).square().mul(-0.5).exp()
@@ -92,11 +95,23 @@ def listening(network: nn.Module, standardised: bool) -> Iterator[Prior]:
             hook = norm.register_forward_pre_hook(lambda m, x: terms.append(statistics_loss(x[0], m, standardised)))
             hooks.enter_context(hook)
         for attention in [] if norms else _attentions(network):
-            heads = attention.num_heads
-            hook = attention.proj.register_forward_pre_hook(lambda _, x, n=heads: terms.append(patch_entropy(x[0], n)))
-            hooks.enter_context(hook)
+            hooks.enter_context(_on_attended(attention, lambda x, heads: terms.append(patch_entropy(x, heads))))
         yield prior
 
 
+def _on_attended(attention: Any, listen: Callable[[Tensor, int], None]) -> Any:
+    """Before the projection, or after it where that is no module call, as in torch's and torchvision's attention."""
+    heads = attention.num_heads
+    if isinstance(attention, nn.MultiheadAttention):
+        batch = 0 if attention.batch_first else 1
+        return attention.register_forward_hook(lambda _, __, y: listen(y[0].movedim(batch, 0), heads))
+    if type(attention).__module__.startswith("torchvision."):
+        return attention.register_forward_hook(lambda _, __, y: listen(y, heads))
+    return attention.proj.register_forward_pre_hook(lambda _, x: listen(x[0], heads))
+
+
 def _attentions(network: nn.Module) -> list[Any]:
-    return [module for module in network.modules() if hasattr(module, "num_heads") and hasattr(module, "proj")]
+    with_heads = (module for module in network.modules() if hasattr(module, "num_heads"))
+    return [
+        m for m in with_heads if isinstance(m, nn.MultiheadAttention) or isinstance(getattr(m, "proj", 0), nn.Linear)
+    ]
