@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,6 +125,8 @@ def find_start(
         found = Findings(channels=shape.channels, class_count=published.class_count, listing=published)
     else:
         found = model_cards.findings(model, _bare_spec(shape, names), file)
+    if weights is not None and file is None:  # Whatever a factory seems to bring.
+        found = replace(found, class_count=None, listing=None)
     if found.listing:  # The weights are a library's, whose preprocessing is known.
         listed, shape = found.listing, _shape(model, found.listing, True, dataset, size)
         mean, std = listed.mean if mean is None else mean, listed.std if std is None else std

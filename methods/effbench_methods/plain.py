@@ -7,7 +7,7 @@ from effbench_methods.errors import MethodError
 
 DIFFICULTY_BINS = 10  # Of the histograms of 1 - p(true class).
 
-Schedule = Literal["one-cycle", "steps"]
+Schedule = Literal["one-cycle", "steps", "cosine"]
 Int8Scheme = Literal["u8s8", "u8s7", "s8s8", "s8s8-symmetric"]
 
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torchvision.models import DenseNet
 
 from effbench_methods.backbones import sized
+from effbench_methods.backbones.examples import example_image
 from effbench_methods.errors import MethodError
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Variant
@@ -39,21 +41,40 @@ class Joined(nn.Module):
         return self.third(torch.cat([x, -x], dim=1)).mean((2, 3))
 
 
+class Counting(Joined):
+    """The dependency graph takes the mean over the channels for an operator on each."""
+
+    def forward(self, x):
+        x = self.second(self.first(x).relu())
+        x = x - x.mean(1, keepdim=True)
+        return self.third(torch.cat([x, -x], dim=1)).mean((2, 3))
+
+
+def dense_network():
+    return sized(DenseNet(8, (2, 2), 8, num_classes=10), support.CIFAR)
+
+
 def macs(network):
-    return sum(layer_macs(network, support.pixels(1)).values())
+    return sum(layer_macs(network, example_image(network)).values())
 
 
 def allocator_of(network, multiple):
-    return Allocator(network.groups, network.blocks, layer_macs(network.backbone, support.pixels(1)), multiple)
+    return Allocator(
+        network.groups, network.blocks, layer_macs(network.backbone, example_image(network.backbone)), multiple
+    )
 
 
-@pytest.mark.parametrize("name", ["small-resnet", "resnet20", "wrn-16-2", "vgg16", "mobilenet-v2", "plain", "joined"])
+OWN = {"plain": plain_network, "joined": Joined, "counting": Counting, "densenet": dense_network}
+NAMED = ["small-resnet", "resnet20", "wrn-16-2", "vgg16", "mobilenet-v2", "small-vit", "test_efficientnet"]
+
+
+@pytest.mark.parametrize("name", [*NAMED, *OWN])
 def test_the_compact_network_computes_what_the_gated_one_does(name):
-    backbone = {"plain": plain_network, "joined": Joined}.get(name, lambda: support.fresh(name).network)()
-    network, images = gated(support.scramble_norms(backbone)).eval(), support.pixels(2)
+    backbone = OWN.get(name, lambda: support.fresh(name).network)()
+    network, images = gated(support.scramble_norms(backbone)).eval(), example_image(backbone)
     allocator, rng = allocator_of(network, 1), np.random.default_rng(0)
     whole, plan = network(images), network.plan
-    plan.widths[:] = [rng.integers(g.width // 4 + 1, g.width - 2) for g in network.groups]
+    plan.widths[:] = [rng.integers(g.width // 4 + 1, g.width) for g in network.groups]
     plan.present[::2] = False
 
     network.follow(plan, torch.from_numpy(rng.random(len(network.mask))))
@@ -74,6 +95,38 @@ def test_channels_are_coupled_across_additions_and_depthwise_convolutions():
     hidden = next(group for group in mobile.groups if "features.2.conv.0.0" in group.writers)
     assert ([*hidden.writers][1:], [*hidden.readers]) == (["features.2.conv.1.0"], ["features.2.conv.2"])
     assert [[*group.writers] for group in gated(Joined()).groups] == [["first"], ["second"]]
+
+
+def test_concatenations_excitations_and_the_mlps_of_transformers_can_lose_channels():
+    dense, excited, vit = map(
+        gated, (dense_network(), *(support.fresh(name).network for name in ("test_efficientnet", "small-vit")))
+    )
+
+    grown = next(group for group in dense.groups if "features.denseblock1.denselayer1.conv2" in group.writers)
+    assert grown.readers["features.transition1.conv"].tolist() == [-1] * 8 + [*range(8)] + [-1] * 8
+    hidden = next(group for group in excited.groups if "blocks.3.0.conv_dw" in group.writers)
+    assert {*hidden.writers} == {f"blocks.3.0.{name}" for name in ("conv_pw", "conv_dw", "se.conv_expand")}
+    assert [[*group.writers] for group in vit.groups] == [[f"blocks.{n}.mlp.fc1"] for n in range(4)]
+    assert [block.ends for block in vit.blocks] == [(f"blocks.{n}.attn.proj", f"blocks.{n}.mlp.fc2") for n in range(4)]
+
+
+def test_channels_whose_removal_would_change_the_others_are_kept():
+    assert [[*group.writers] for group in gated(Counting()).groups] == [["first"]]
+
+
+def test_a_transformer_is_pruned_within_its_budget(tmp_path):
+    source = support.fresh("small-vit")
+
+    _, variant, _ = fitted(Pruning(granularity="channels", sparsity=0.3), tmp_path, source, adam_rate=1e-3)
+
+    assert 0.6 < macs(variant.network) / macs(source.network) <= 0.7
+
+
+def test_a_network_with_no_channels_to_lose_is_refused():
+    normed = nn.Sequential(nn.Conv2d(1, 32, 32), nn.GroupNorm(2, 32), nn.Flatten(), nn.Linear(32, 10))
+
+    with pytest.raises(MethodError, match="None of its layers can lose channels"):
+        Pruning(granularity="channels").build(Variant(normed))
 
 
 def test_a_block_whose_relu_would_change_its_input_is_not_removable():

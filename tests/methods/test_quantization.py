@@ -305,7 +305,9 @@ def test_every_use_of_a_relu_gets_a_quantizer_of_its_own(tmp_path):
         Quantization(images="noise").build(Variant(Careless()))
 
 
-@pytest.mark.parametrize("model", ["resnet20", "resnet18", "mobilenet-v1", "mobilenet-v2", "wrn-16-1", "small-vit"])
+@pytest.mark.parametrize(
+    "model", ["resnet20", "resnet18", "mobilenet-v1", "mobilenet-v2", "wrn-16-1", "small-vit", "test_efficientnet"]
+)
 def test_each_backbone_is_quantized_without_data_onto_integer_kernels(tmp_path, model):
     network = support.scramble_norms(support.fresh(model).network).eval()
     options = {"image_count": 2, "synthesis_steps": 2, "updates_per_epoch": 1, "activation_bits": 8}
@@ -315,6 +317,22 @@ def test_each_backbone_is_quantized_without_data_onto_integer_kernels(tmp_path, 
     operators = support.kernels(content, tmp_path)
     integer = sum(operators.count(kernel) for kernel in ("QLinearConv", "QGemm", "MatMulIntegerToFloat"))
     assert integer == len(layers_of(variant)) == sum(isinstance(m, nn.Conv2d | nn.Linear) for m in network.modules())
+    assert "BatchNormalization" not in operators or model == "wrn-16-1"  # Its norms come before the convolutions.
+    assert "float" not in variant.note
+
+
+class Fussy(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x if x.shape[2] > 8 else -x)
+
+
+def test_weights_in_a_part_that_cannot_be_traced_stay_float_and_the_report_says_so(tmp_path):
+    network = Shared()
+    network.convs[1] = Fussy(10, 10, 3)
+
+    _, variant, _ = quantize(Variant(network), tmp_path, images="noise")
+
+    assert "48% of its weights stay float" in variant.note
 
 
 def test_patches_that_are_all_alike_have_less_entropy_than_varied_ones():

@@ -43,6 +43,13 @@ def test_weights_of_another_model_are_refused_and_the_right_one_is_named(origina
         load_pretrained("resnet20", support.CIFAR, tmp_path / "w.pt")
 
 
+@pytest.mark.parametrize("new_head", [False, True])
+def test_a_file_with_no_matching_key_is_refused_with_the_keys_that_it_lacks(tmp_path, new_head):
+    torch.save({"encoder.weight": torch.ones(1)}, tmp_path / "w.pt")
+    with pytest.raises(MethodError, match=r"it lacks conv1\.weight, bn1\.weight, bn1\.bias and \d+ more"):
+        load_pretrained("resnet20", support.FASHION, tmp_path / "w.pt", new_head)
+
+
 def test_a_checkpoint_cannot_run_code(tmp_path):
     class Touches:
         def __reduce__(self):

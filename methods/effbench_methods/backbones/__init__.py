@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from effbench_methods.errors import MethodError
+from effbench_methods.once_for_all.names import MODELS as SUPERNETS
 from effbench_methods.plain import ImageSpec
 
 if TYPE_CHECKING:
@@ -18,9 +19,9 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # Read when huggingface_hub is imp
 DEFAULT = "small-resnet"
 SMALL_VIT = "small-vit"
 PHOTO_SIDE = 224
-SMALL_SIDE = 32  # Our own networks are all made for images of about this side.
+SMALL_SIDE = 32
 _RESNETS = ("resnet20", "resnet32", "resnet44", "resnet56")
-NAMES = (DEFAULT, *_RESNETS, "vgg16", "wrn-28-2", "mobilenet-v1", "mobilenet-v2", SMALL_VIT)
+NAMES = (DEFAULT, *_RESNETS, "vgg16", "wrn-28-2", "mobilenet-v1", "mobilenet-v2", SMALL_VIT, *SUPERNETS)
 _WIDE = re.compile(r"wrn-([1-9]\d?)-([1-9]\d?)", re.ASCII)
 _LIBRARY = re.compile(r"((timm|torchvision)/)?\w+(\.[\w.-]+)?|vit-tiny", re.ASCII)
 _FACTORY = re.compile(r"(\w+(\.\w+)*|.+\.py):\w+(\.\w+)*")
@@ -32,7 +33,7 @@ def is_built_in(name: str) -> bool:
 
 def usual_side(name: str) -> int:
     """Of the images that a network is taken to be made for, where no library says."""
-    return SMALL_SIDE if is_built_in(name) else PHOTO_SIDE
+    return SMALL_SIDE if is_built_in(name) and SUPERNETS.get(name, "small") == "small" else PHOTO_SIDE
 
 
 def is_factory(name: str) -> bool:
@@ -81,6 +82,10 @@ def _network(name: str, spec: ImageSpec) -> nn.Module:
     ends = spec.channels, len(spec.classes)
     if name == DEFAULT:
         return ResNet(*ends, blocks_per_stage=2, stem_stride=2, project=True)
+    if name in SUPERNETS:
+        from effbench_methods.once_for_all.supernet import Supernet
+
+        return Supernet(SUPERNETS[name], *ends)
     if name == SMALL_VIT:
         return libraries.create("vit-tiny", spec, patch_size=4, embed_dim=64, depth=4, num_heads=4, mlp_ratio=2)
     if name == "mobilenet-v1":

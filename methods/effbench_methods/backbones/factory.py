@@ -19,8 +19,8 @@ from effbench_methods.plain import ImageSpec
 
 _INSTALLED = tuple({*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")})
 _OURS = ("effbench", "effbench_methods", "effbench_devices", "__main__")
-# By factory: the user's modules that it brought in, each with its source as it was then.
-_imported: dict[str, dict[str, bytes]] = {}
+# By factory: where it was looked for, and the user's modules that it brought in, with their sources as they were then.
+_imported: dict[str, tuple[Path, dict[str, bytes]]] = {}
 
 
 def call(name: str, spec: ImageSpec) -> nn.Module:
@@ -43,7 +43,7 @@ def call(name: str, spec: ImageSpec) -> nn.Module:
 def sources(name: str, network: nn.Module) -> list[bytes]:
     """The code behind a factory's network: the user's modules, and the files that define its layers."""
     defining = sorted({kind.__module__ for layer in network.modules() for kind in type(layer).__mro__})
-    return [source for _, source in sorted(_imported[name].items())] + [_source(module) for module in defining]
+    return [source for _, source in sorted(_imported[name][1].items())] + [_source(module) for module in defining]
 
 
 @contextmanager
@@ -54,9 +54,9 @@ def _importing(name: str, place: str) -> Iterator[str]:
         raise MethodError(f"{place} does not exist. Name a Python file, or a module as in package.module:factory.")
     module_name, folder = (Path(place).stem, Path(place).resolve().parent) if is_file else (place, Path.cwd())
     package = module_name.partition(".")[0]
-    known = _imported.get(name, {})
+    last_folder, known = _imported.get(name, (None, {}))
     # A notebook may have imported them before they were edited.
-    if not known or any(_source(module) != source for module, source in known.items()):
+    if folder != last_folder or any(_source(module) != source for module, source in known.items()):
         stale = [m for m in sys.modules if (m in known or m.partition(".")[0] == package) and _is_users(m)]
         for module in stale:
             del sys.modules[module]
@@ -73,7 +73,7 @@ def _importing(name: str, place: str) -> Iterator[str]:
         if str(folder) not in sys.path:
             sys.path.append(str(folder))  # For imports inside `forward`, behind all that it could hide.
     new = {module_name} | {module for module in set(sys.modules) - before if _is_users(module)}
-    _imported[name] = known | {module: _source(module) for module in new}
+    _imported[name] = folder, known | {module: _source(module) for module in new}
 
 
 @contextmanager

@@ -3,13 +3,17 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from effbench_methods import backbones
 from effbench_methods.backbones import adaptive_checkpoints, factory, heads, libraries, weights
 from effbench_methods.backbones.cards import Findings
+from effbench_methods.backbones.examples import example_image
 from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.export import float_graph
 from effbench_methods.export.classifier import Classifier
@@ -33,19 +37,14 @@ def examine(model: str, spec: ImageSpec, checkpoint: Path | None) -> Findings:
         has_batch_norm=any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()),
     )
     if backbones.is_factory(model):
-        digest = hashlib.sha256(repr(network).encode())
-        for source in factory.sources(model, network):
-            digest.update(source)
-        for tensor in network.state_dict().values():
-            digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy())
-        found = replace(found, digest=digest.hexdigest())
+        found = replace(found, digest=_digest(model, network))
         if checkpoint is None and (loaded := _loaded_by_factory(model, spec, network, used)):
             settings = getattr(network, "pretrained_cfg", None)
             listing = libraries.timm_listing(settings) if settings else None
             return replace(found, class_count=outputs if used[-1] in loaded else 0, listing=listing)
     if checkpoint is None:
         return found
-    state, _ = adaptive_checkpoints.split(weights.read(checkpoint))
+    state, _ = adaptive_checkpoints.split(weights.as_named_in(network, weights.read(checkpoint)))
     first, last = (state.get(f"{layer}.weight") for layer in (used[0], used[-1]))
     if first is not None and first.ndim == 4 and first.shape[1] in (1, 3):
         found = replace(found, channels=first.shape[1])
@@ -63,22 +62,49 @@ def require_export(model: str, spec: ImageSpec) -> None:
             raise MethodError(f"{model} cannot be used at {spec.width} x {spec.height}. {error}") from error
 
 
-def _working(model: str, spec: ImageSpec) -> tuple[nn.Module, list[str], int]:
-    with seeded(0):
+def _working(model: str, spec: ImageSpec, seed: int = 0) -> tuple[nn.Module, list[str], int]:
+    with seeded(seed):
         network = factory.call(model, spec) if backbones.is_factory(model) else backbones.create(model, spec)
-        return network, *heads.trial(network, spec, model)
+        return backbones.sized(network, spec), *heads.trial(network, spec, model)
+
+
+class _Calls(TorchFunctionMode):
+    """Lists the operators that run, with their plain arguments."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: list[object] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        plain = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, int | float | str)]
+        self.seen.append((getattr(func, "__name__", ""), plain))
+        return func(*args, **kwargs or {})
+
+
+def _digest(model: str, network: nn.Module) -> str:
+    """Its code is not enough, since that may read its weights or its settings from other files."""
+    image = example_image(network)
+    with torch.no_grad(), _Calls() as calls:
+        network.eval()(image)
+    digest = hashlib.sha256(repr(calls.seen).encode())
+    for source in factory.sources(model, network):
+        digest.update(source)
+    attributes = (value for layer in network.modules() for value in vars(layer).values() if isinstance(value, Tensor))
+    for tensor in (*network.parameters(), *network.buffers(), *attributes):
+        digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
 
 
 def _loaded_by_factory(model: str, spec: ImageSpec, network: nn.Module, used: list[str]) -> set[str]:
     """The layers that hold trained weights, if most do. Those are the same whatever the seed."""
-    with seeded(1):
-        other, afterwards = factory.call(model, spec), torch.get_rng_state()
-    with seeded(0):
-        factory.call(model, spec)
-        seeds_itself = torch.equal(afterwards, torch.get_rng_state())
-    has_run = any(getattr(layer, "num_batches_tracked", 0) for layer in network.modules())
-    if seeds_itself and not has_run:
-        return set()
-    pairs = {name: [each.get_parameter(f"{name}.weight") for each in (network, other)] for name in used}
+    other = _working(model, spec, seed=1)[0]
+    pairs: dict[str, Any] = {name: [each.get_submodule(name).weight for each in (network, other)] for name in used}
     same = {name for name, (one, two) in pairs.items() if torch.equal(one, two) and one.min() < one.max()}
-    return same if 2 * len(same) >= len(pairs) else set()
+    if 2 * len(same) < len(pairs):
+        return set()
+    with seeded(1):
+        ours = torch.initial_seed()
+        factory.call(model, spec)
+        seeds_itself = torch.initial_seed() != ours
+    has_trained = any(getattr(layer, "num_batches_tracked", 0) for layer in network.modules())
+    return same if has_trained or not seeds_itself else set()

@@ -24,7 +24,9 @@ def load_pretrained(model: str, spec: ImageSpec, path: Path, new_head: bool = Fa
     """With `new_head`, the file's own head, if it has one, is left out."""
     stored, skip_copies = adaptive_checkpoints.split(read(path))
     network = backbones.create(model, spec)
-    weights = stored | _state_of(network, heads.trial(network, spec, model)[0][-1]) if new_head else stored
+    weights = as_named_in(network, stored)
+    if new_head:
+        weights |= _state_of(network, heads.trial(network, spec, model)[0][-1])
     if problem := _mismatch(network, weights):
         other = next((name for name in _alternatives(model) if _fits(name, spec, stored)), None)
         remedy = f"It fits --model {other}." if other else "Name the --model and --resolution that it was trained with."
@@ -59,6 +61,11 @@ def read(path: Path) -> dict[str, Tensor]:
     return {_WRAPPER_PREFIXES.sub("", str(key)): value for key, value in state.items() if isinstance(value, Tensor)}
 
 
+def as_named_in(network: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A network may know how other code names its weights."""
+    return dict(getattr(network, "own_names", dict)(weights))
+
+
 def _state_of(network: nn.Module, layer: str) -> dict[str, Tensor]:
     return network.get_submodule(layer).state_dict(prefix=f"{layer}.")
 
@@ -76,7 +83,7 @@ def _fits(model: str, spec: ImageSpec, weights: dict[str, Tensor]) -> bool:
         return False
     # Another number of classes is no obstacle.
     *_, head = (name for name, layer in network.named_modules() if isinstance(layer, heads.Layer))
-    return not _mismatch(network, weights | _state_of(network, head))
+    return not _mismatch(network, as_named_in(network, weights) | _state_of(network, head))
 
 
 def _mismatch(network: nn.Module, weights: Mapping[str, Tensor]) -> str | None:
