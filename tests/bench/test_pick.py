@@ -239,7 +239,7 @@ def test_a_folder_from_elsewhere_cannot_name_a_command_a_host_or_a_device_file(m
 
     assert "takes no address from a run's folder" in bench("pick", with_setting(host="board")).stderr
     assert "not among your devices" in bench("pick", with_setting(device="theirs.toml")).stderr
-    assert "can run any code" in bench("pick", with_setting(runtime="pytorch 2.11 cpu")).stderr
+    assert "can run any code" in bench("pick", with_setting(runtime=" pytorch 2.11 cpu")).stderr
     assert "measured with another chip" in bench("pick", with_setting(hardware="another chip")).stderr
     planted = {"meter": f"command:{trap}", "ssh": "board", "python": str(trap)}
     copy = edited(measured, tmp_path / "copy", lambda settings: settings["devices"][0].update(planted), "settings.json")

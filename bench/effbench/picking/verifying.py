@@ -57,7 +57,7 @@ def verifier(
     setting: Setting, reaching: Mapping[str, Any], limited: set[str], trust: bool, progress: Progress
 ) -> Iterator[Verifier]:
     """`reaching` has the user's device, host and so on, and `limited` the names of the quantities with a limit."""
-    if setting.runtime.startswith("pytorch") and not trust:
+    if "pytorch" in setting.runtime and not trust:
         raise InputError(
             f"Loading a .pt2 program can run any code. If you made this run or trust its maker, add --trust; {_OR_SKIP}"
         )
