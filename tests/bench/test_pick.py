@@ -104,20 +104,21 @@ def test_a_winner_that_scores_under_the_floor_on_the_other_images_is_not_hidden(
 
 @pytest.fixture(scope="module")
 def crowded(tmp_path_factory):
-    return effbench.load(write_run(tmp_path_factory.mktemp("crowd"), crowd(30, with_energy=True)))
+    results = effbench.load(write_run(tmp_path_factory.mktemp("crowd"), crowd(30, with_energy=True)))
+    return results.sections[0], results.table
 
 
 @given(st.floats(0.3, 12), st.floats(1, 50), st.none() | st.floats(80, 93))
 def test_the_choice_agrees_with_a_search_of_the_csv(crowded, latency_ms, energy_mj, floor_pct):
     given_limits = limits.parse({"max_latency": latency_ms, "max_energy": energy_mj, "min_accuracy": floor_pct})
-    table = crowded.table
+    section, table = crowded
     fitting = table[
         (table.latency_high_ms <= latency_ms)
         & (table.energy_high_mj <= energy_mj)
         & (table.val_top1_low_pct >= (floor_pct or 0))
     ].sort_values(["val_top1_pct", "latency_ms"], ascending=[False, True])
 
-    best = Choice(crowded.sections[0], given_limits, None).best()
+    best = Choice(section, given_limits, None).best()
 
     assert ([best.variant] if best else []) == fitting.variant.tolist()[:1]
 
@@ -282,13 +283,19 @@ def test_on_a_gpu_energy_is_metered_again_and_the_code_has_the_measured_options(
 def test_the_code_feeds_any_input_that_profile_takes(run, tmp_path, declared, shape):
     text = f"net ({declared} x) => (float[N, C] y) {{ f = Cast <to = 1> (x) \n y = Flatten (f) }}"
     path, section = models.save(tmp_path / "odd.onnx", text).path, effbench.load(run).sections[0]
-    point = replace(section.points[0], folder=tmp_path, file=replace(section.points[0].file, path=path.name))
+    point = replace(
+        section.points[0], folder=tmp_path, file=replace(section.points[0].file, path=path.name, method="supplied")
+    )
 
     code, names = snippet.code(point, section.setting, path), {}
     exec(code, names)
 
     assert shape in code
     assert names["scores"].shape == (1, names["images"].size)
+
+
+def test_the_code_for_a_trained_variant_runs(smoke_run):
+    assert scores_shape(effbench.pick(smoke_run[0], verify=False).code) == ["1", "10"]
 
 
 def test_a_program_is_loaded_only_with_trust_and_its_code_runs(tmp_path):

@@ -9,6 +9,7 @@ import msgspec
 from effbench.points import Point
 from effbench.records import Setting
 from effbench_devices.device import Runtime
+from effbench_devices.station import Condition
 from effbench_devices.worker.runtimes import CUDA, TENSORRT
 from effbench_devices.worker.signature import infer
 
@@ -16,10 +17,14 @@ _GRAPHS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 _SWITCHES = ("trt_fp16_enable", "trt_int8_enable", *_GRAPHS)
 
 
-class _Tensor(NamedTuple):
-    name: str
-    sizes: list[int]  # 0 where one is free.
-    dtype: str
+class _Ends(NamedTuple):
+    """An ONNX file's input and its scores. The arrays are Python's arguments for np.zeros."""
+
+    input_name: str
+    layout: str
+    images: str
+    output_name: str
+    scores: str | None  # None if the file does not say their shape.
 
 
 class _Device(msgspec.Struct):
@@ -54,19 +59,17 @@ def _as_asked(folder: Path, device_name: str, provider: str) -> tuple[int, Mappi
 
 def _onnx(point: Point, setting: Setting, path: Path, provider: str, asked: Mapping[str, Any]) -> list[str]:
     used, options = point.provider_options, dict(asked)
-    source, result = _ends(point.path)
+    ends = _ends(point, setting.condition)
     providers: list[tuple[str, dict[str, Any]]] = [(provider, options)]
     gpu = 0
     if provider in (CUDA, TENSORRT):
         gpu = options["device_id"] = int(used.get("device_id", 0))
         # TensorRT reports its switches as 1 and 0, and takes them as True and False.
         switches = {name: str(used[name]).lower() in ("1", "true") for name in _SWITCHES if name in used}
-        if not (result.sizes and all(result.sizes[1:])):  # The file does not say what buffer a graph would need.
+        if ends.scores is None:  # A graph needs a buffer for them.
             switches = {name: on and name not in _GRAPHS for name, on in switches.items()}
         options |= {name: int(on) if provider == CUDA else on for name, on in switches.items()}
         providers += [(CUDA, {"device_id": gpu})] * (provider == TENSORRT)
-    signature = infer(source.sizes, source.dtype)
-    shape = signature.input_shape(setting.condition.batch, setting.condition.resolution)
     lines = [
         "import os",
         "os.environ['ORT_DISABLE_TELEMETRY'] = '1'",
@@ -74,38 +77,45 @@ def _onnx(point: Point, setting: Setting, path: Path, provider: str, asked: Mapp
         "options = ort.SessionOptions()",
         f"options.intra_op_num_threads = {setting.condition.threads}",
         f"session = ort.InferenceSession({str(path)!r}, options, providers={providers!r})",
-        f"images = np.zeros({shape!r}, {source.dtype!r})  # {_comment(point, signature.layout)}",
+        f"images = np.zeros({ends.images})  # {_comment(point, ends.layout)}",
     ]
     if not any(options.get(name) for name in _GRAPHS):
-        return [*lines, f"(scores,) = session.run([{result.name!r}], {{{source.name!r}: images}})"]
+        return [*lines, f"(scores,) = session.run([{ends.output_name!r}], {{{ends.input_name!r}: images}})"]
     return [
         *lines,
         "# A CUDA graph needs fixed buffers. For new images, call source.update_inplace(images) and run again.",
-        f"scores = np.zeros({tuple(size or setting.condition.batch for size in result.sizes)!r}, {result.dtype!r})",
+        f"scores = np.zeros({ends.scores})",
         f"source, result = (ort.OrtValue.ortvalue_from_numpy(array, 'cuda', {gpu}) for array in (images, scores))",
         "binding = session.io_binding()",
-        f"binding.bind_ortvalue_input({source.name!r}, source)",
-        f"binding.bind_ortvalue_output({result.name!r}, result)",
+        f"binding.bind_ortvalue_input({ends.input_name!r}, source)",
+        f"binding.bind_ortvalue_output({ends.output_name!r}, result)",
         "session.run_with_iobinding(binding)",
         "scores = result.numpy()",
     ]
 
 
-def _ends(path: Path) -> tuple[_Tensor, _Tensor]:
-    """An ONNX file's input, and the output that holds its scores."""
+def _ends(point: Point, condition: Condition) -> _Ends:
+    if point.file.method != "supplied":  # effbench's files are all alike, and importing onnx takes half a second.
+        images, scores = (
+            f"({condition.batch}, *session.get_{end}s()[0].shape[1:]), 'float32'" for end in ("input", "output")
+        )
+        return _Ends("image", "NCHW", images, "logits", scores)
     import onnx
 
-    graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-    weights = {tensor.name for tensor in graph.initializer}  # Old exporters list them among the inputs.
-
-    def tensor(value: onnx.ValueInfoProto) -> _Tensor:
+    def described(value: onnx.ValueInfoProto) -> tuple[str, list[int], str]:
         kind = value.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name if kind.elem_type else ""
-        return _Tensor(value.name, [side.dim_value for side in kind.shape.dim], dtype)
+        return value.name, [side.dim_value for side in kind.shape.dim], dtype
 
-    outputs = [tensor(value) for value in graph.output]
-    source = next(tensor(value) for value in graph.input if value.name not in weights)
-    return source, next((output for output in outputs if "float" in output.dtype), outputs[0])
+    graph = onnx.load(point.path, format="protobuf", load_external_data=False).graph
+    weights = {tensor.name for tensor in graph.initializer}  # Old exporters list them among the inputs.
+    input_name, sizes, dtype = next(described(value) for value in graph.input if value.name not in weights)
+    signature = infer(sizes, dtype)
+    images = f"{signature.input_shape(condition.batch, condition.resolution)!r}, {dtype!r}"
+    outputs = [described(value) for value in graph.output]
+    output_name, sizes, dtype = next((output for output in outputs if "float" in output[2]), outputs[0])
+    scores = f"{tuple(size or condition.batch for size in sizes)!r}, {dtype!r}"
+    return _Ends(input_name, signature.layout, images, output_name, scores if sizes and all(sizes[1:]) else None)
 
 
 def _program(point: Point, setting: Setting, path: Path, gpu: str | None) -> list[str]:

@@ -60,6 +60,7 @@ def _render(template: str, results: Results, environment: jinja2.Environment, **
     configured = environment.overlay(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         undefined=jinja2.StrictUndefined,
+        optimized=False,  # Each template runs once, so folding its constants costs more than it saves.
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
