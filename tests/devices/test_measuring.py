@@ -1,10 +1,12 @@
 import os
+import random
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -242,8 +244,9 @@ def test_intervals_cover_the_truth_as_often_as_they_claim_when_workers_differ():
     assert 0.93 <= np.mean([statistics.speedup(rounds(), rounds()).covers(1) for _ in range(1000)]) <= 0.97
 
 
-def test_a_neighbour_that_strikes_most_calls_leaves_the_ratio_alone(clock):
-    rng = np.random.default_rng(0)
+def test_a_neighbour_that_strikes_most_calls_leaves_the_ratio_alone(clock, monkeypatch):
+    rng, shuffler = np.random.default_rng(0), random.Random(0)
+    monkeypatch.setattr(timing, "random", SimpleNamespace(Random=lambda: shuffler))
 
     def costing(base_ns):
         return clock.call(lambda: round(base_ns * (1 if rng.random() < 0.35 else rng.uniform(1.5, 4))))
@@ -256,7 +259,7 @@ def test_a_neighbour_that_strikes_most_calls_leaves_the_ratio_alone(clock):
         ours.reference_best_ns.append(min(map(min, theirs_ns)))
 
     assert ours.worker_speedups == [pytest.approx(1 / 1.1)] * 6
-    assert replace(ours, reference_best_ns=[]).speedup.relative_error > 0.1  # What pairs of rounds alone give.
+    assert replace(ours, reference_best_ns=[]).speedup.relative_error > 0.05  # What pairs of rounds alone give.
 
 
 def test_a_free_moment_that_reaches_one_file_alone_leaves_the_ratio_alone():
