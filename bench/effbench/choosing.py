@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from effbench import atomic, keys
+from effbench_devices.errors import JobFailedError
 from effbench_devices.station import Condition, Station
 from effbench_devices.tables import CostTable
 from effbench_devices.tabling import TABLING_CODE
 from effbench_devices.worker.lock import machine_lock
 from effbench_methods import registry
+from effbench_methods.errors import VariantError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -89,7 +91,10 @@ class _Guide:
         contents, targets = keys.digest([*described, catalogue.examples]), []
         for station, condition in product(self.task.stations, self.task.conditions):
             slot = self.task.folder.slot(CostTable, catalogue=contents, **_table_inputs(station, condition))
-            table = slot.read() or slot.write(measure(catalogue, station, condition, self.progress))
+            try:
+                table = slot.read() or slot.write(measure(catalogue, station, condition, self.progress))
+            except JobFailedError as error:  # The run's other candidates can do without it.
+                raise VariantError(f"Its cost table could not be measured on {station.device.name}. {error}") from error
             name, latency, energy = target_name(station.device.name, condition), table.latency_ms, table.energy_mj
             self.keep(f"{name}.json", table.json)
             energy_mj = Cost(energy.blocks, energy.offset) if energy else None

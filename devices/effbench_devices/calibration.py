@@ -5,15 +5,44 @@ measurement is corrected by a constant and by terms in its own cost and traits, 
 """
 
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
+from effbench_devices.statistics import Rounds
 from effbench_devices.tables import Check, Costs
 
+T = TypeVar("T")
+
+_SWEEPS = 100
 _CHECKED_SHARE = 0.3
 # Standard deviations, as shares of a network's cost: of its measurement, and of a term before any is seen.
 _NOISE, _PRIOR = 0.02, 0.3
 _LEAST_SHARE = 0.1  # Of a block's own measurement, which no correction may take away.
+
+
+def without_drift(workers: Sequence[tuple[Sequence[T], Rounds]]) -> dict[T, float]:
+    """Each file's typical time, from workers that each ran some of the files: their names, and each one's rounds.
+
+    A machine's speed changes by the second. So a time is taken as the file's own, times a factor for the round and one
+    for the worker. Files meet other company in every pass, which ties the workers' factors together.
+    """
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(n for names, _ in workers for n in names))}
+    file = np.array([numbers[name] for names, _ in workers for name in names])
+    worker = np.repeat(np.arange(len(workers)), [len(names) for names, _ in workers])
+    logs = np.concatenate([_steadied(np.log(rounds)) for _, rounds in workers])
+    drift = np.zeros(len(workers))
+    for _ in range(_SWEEPS):
+        own = np.bincount(file, logs - drift[worker]) / np.bincount(file)
+        drift = np.bincount(worker, logs - own[file]) / np.bincount(worker)
+    return dict(zip(numbers, np.exp(own + np.median(drift[worker])).tolist(), strict=True))
+
+
+def _steadied(logs: np.ndarray) -> np.ndarray:
+    """From a row of rounds for each file, a figure for each."""
+    of_round = np.median(logs - np.median(logs, axis=1, keepdims=True), axis=0)
+    steady: np.ndarray = np.median(logs - of_round, axis=1)
+    return steady
 
 
 def calibrated(

@@ -2,12 +2,13 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
-from effbench_devices import calibration
+from effbench_devices import calibration, statistics
 from effbench_devices.errors import JobFailedError
 from effbench_devices.files import HashedFile
 from effbench_devices.measuring import MEASURING_CODE
@@ -16,8 +17,10 @@ from effbench_devices.tables import Costs
 
 TABLING_CODE = (*MEASURING_CODE, Path(__file__), Path(calibration.__file__))
 
-_PASSES = 2  # Each file meets this many workers, in other company and at other times.
-_SHARE = 0.2  # Of the time that a worker gives a file in a report.
+# In each pass every file meets a fresh worker, in other company. Blocks and networks take turns, so that both see the
+# same spells of the machine. A network's error is not averaged over blocks, so networks get more.
+_PASSES = ("networks", "blocks", "networks", "blocks", "networks")
+_SHARES = {"blocks": 0.15, "networks": 0.5}  # Of the time that a worker gives a file in a report.
 _GROUP_FILES = 60
 _GROUP_MEMORY_MB = 1000
 _BYTES_PER_WEIGHT = 12  # In float32, as loaded and as rearranged.
@@ -52,19 +55,19 @@ class Tabling:
         whole = {net.file: sum(self._blocks[key].weights for key in net.keys) for net in self._networks.values()}
         probe = self._station.run("probe", [min(weights, key=weights.__getitem__)], self._unpaced)
         room = min(_GROUP_MEMORY_MB, probe["available_memory_mb"] / 2) * 1e6 / _BYTES_PER_WEIGHT
-        shuffler, times_ns = random.Random(0), defaultdict(list)
+        shuffler, kinds = random.Random(0), {"blocks": weights, "networks": whole}
         groups = [
-            (group, condition)
-            for _ in range(_PASSES)
-            for files, condition in ((weights, self._unpaced), (whole, self._condition))
-            for group in _groups(shuffler.sample(list(files.items()), len(files)), room)
+            (kind, group)
+            for kind in _PASSES
+            for group in _groups(shuffler.sample(list(kinds[kind].items()), len(kinds[kind])), room)
         ]
-        for done, (group, condition) in enumerate(groups, start=1):
-            for file, bursts_ns in zip(group, self._timed(group, condition), strict=True):
-                times_ns[file].append(median(map(median, bursts_ns)))
+        workers = defaultdict(list)
+        for done, (kind, group) in enumerate(groups, start=1):
+            workers[kind].append((group, statistics.round_medians(self._timed(group, kind))))
             advance(done, len(groups))
-        self._alone_ms = {key: min(times_ns[block.file]) / 1e6 for key, block in self._blocks.items()}
-        return self._calibrated(self._alone_ms, {n: min(times_ns[net.file]) / 1e6 for n, net in self._networks.items()})
+        alone_ns, whole_ns = (calibration.without_drift(workers[kind]) for kind in kinds)
+        self._alone_ms = {key: alone_ns[block.file] / 1e6 for key, block in self._blocks.items()}
+        return self._calibrated(self._alone_ms, {name: whole_ns[n.file] / 1e6 for name, n in self._networks.items()})
 
     def energy_mj(self, advance: Advance) -> Costs:
         """After `latency_ms`. A window takes seconds, so a block's energy is its time times its family's power."""
@@ -82,12 +85,13 @@ class Tabling:
             advance(done, total)
         return self._calibrated({key: alone_mj[key] for key in self._blocks}, whole_mj)
 
-    def _timed(self, files: Sequence[HashedFile], condition: Condition) -> list[list[list[int]]]:
+    def _timed(self, files: Sequence[HashedFile], kind: str) -> list[list[list[int]]]:
+        condition = self._unpaced if kind == "blocks" else self._condition
+        run = partial(self._station.run, "time", files, condition, share=_SHARES[kind])
         try:
-            result = self._station.run("time", files, condition, share=_SHARE)
+            return list(run()["bursts_ns"])
         except JobFailedError:  # A dropped link should not cost the whole table.
-            result = self._station.run("time", files, condition, share=_SHARE)
-        return list(result["bursts_ns"])
+            return list(run()["bursts_ns"])
 
     def _metered(self, file: HashedFile, condition: Condition, per: str) -> float:
         """Joules for each second or call."""
@@ -100,12 +104,10 @@ class Tabling:
         return calibration.calibrated(alone, traits, {name: net.keys for name, net in self._networks.items()}, whole)
 
 
-def _groups(weighed: Sequence[tuple[HashedFile, int]], room: float) -> Iterator[list[HashedFile]]:
-    group, used = list[HashedFile](), 0
-    for file, weights in weighed:
-        if group and (len(group) == _GROUP_FILES or used + weights > room):
-            yield group
-            group, used = [], 0
-        group.append(file)
-        used += weights
-    yield group
+def _groups(weighed: Sequence[tuple[HashedFile, int]], room: float) -> list[list[HashedFile]]:
+    """Of even size, since a file that is left alone cannot be told from its worker's drift."""
+    for count in range(-(-len(weighed) // _GROUP_FILES), len(weighed) + 1):
+        groups = [weighed[start::count] for start in range(count)]
+        if all(sum(weights for _, weights in group) <= room for group in groups):
+            break
+    return [[file for file, _ in group] for group in groups]

@@ -53,6 +53,7 @@ class Piece:
     module: Callable[[], nn.Module]
     input_shape: tuple[int, ...]  # For one image.
     takes_images: bool = False  # It comes first, so that an exported file would normalise its input.
+    any_size: bool = False  # Its graph does not depend on its input's height and width, so a tiny one can trace it.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

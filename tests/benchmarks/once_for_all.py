@@ -8,6 +8,7 @@ python -m tests.benchmarks.once_for_all suite
 
 import json
 import random
+import subprocess
 import sys
 import time
 import types
@@ -18,16 +19,17 @@ import numpy as np
 
 from effbench.searching.inputs import read_sources
 from effbench_devices import device, statistics, tables
+from effbench_devices.calibration import without_drift
 from effbench_devices.files import HashedFile
 from effbench_devices.station import Condition, connect
 from effbench_methods.once_for_all import spaces
 from effbench_methods.once_for_all.evolution import evolve
-from tests.benchmarks.support import command_s, public_data, scratch
+from tests.benchmarks.support import BENCH, command_s, public_data, scratch
 
 SPACE = "mobilenetv3-w1.2"
 BUDGETS_MS = (15, 20, 25, 33, 50)
 UNSEEN = 100
-CAREFUL_WORKERS = 6
+CAREFUL_PASSES = 8
 
 
 def timed(work):
@@ -140,43 +142,42 @@ def export(folder):
 
 
 def carefully(folder):
-    """Each file's latency in ms in each of several fresh workers, among other files each time."""
-    files = [HashedFile.read(path) for path in sorted(Path(folder).glob("*.onnx"))]
-    times_ms = {file.path.stem: [] for file in files}
+    """Passes over all the files, each in fresh workers and in other company."""
+    files, passes = [HashedFile.read(path) for path in sorted(Path(folder).glob("*.onnx"))], []
     with connect(device.find("cpu")) as station:
-        for _ in range(CAREFUL_WORKERS):
+        for _ in range(CAREFUL_PASSES):
             random.shuffle(files)
+            passes.append([])
             for group in (files[start : start + 20] for start in range(0, len(files), 20)):
-                rounds = statistics.round_medians(station.run("time", group, Condition())["bursts_ns"])
-                for file, medians_ns in zip(group, rounds, strict=True):
-                    times_ms[file.path.stem].append(np.median(medians_ns) / 1e6)
-    Path(folder, "careful.json").write_text(json.dumps(times_ms))
-    return times_ms
+                rounds_ns = statistics.round_medians(station.run("time", group, Condition())["bursts_ns"])
+                passes[-1].append(([file.path.stem for file in group], rounds_ns))
+    return passes
 
 
 def table(folder):
     path, space = Path(folder, "table.json"), spaces.space(SPACE)
-    with scratch():
-        print(f"bench table: {command_s('table', '--space', SPACE, '-o', path):.1f} s")
-        times_ms = carefully(folder)
-    costs, workers_ms = tables.read(path).latency_ms, np.array(list(times_ms.values()))
-    predicted_ms = np.array([costs.predict(space.keys(space.genes_of(name))) for name in times_ms])
+    started_s = time.perf_counter()
+    subprocess.run([BENCH, "table", "--space", SPACE, "-o", path], check=True)
+    print(f"bench table: {time.perf_counter() - started_s:.1f} s")
+    passes, costs = carefully(folder), tables.read(path).latency_ms
+    Path(folder, "careful.json").write_text(json.dumps(passes))
+    names = sorted(path.stem for path in Path(folder).glob("*.onnx"))
+
+    def measured_ms(passes):
+        times_ns = without_drift([worker for workers in passes for worker in workers])
+        return np.array([times_ns[name] / 1e6 for name in names])
+
     ratios = {
-        "table": predicted_ms / statistics_of(workers_ms),
-        "half of the workers against the other half": statistics_of(workers_ms[:, ::2])
-        / statistics_of(workers_ms[:, 1::2]),
+        "table": np.array([costs.predict(space.keys(space.genes_of(name))) for name in names]) / measured_ms(passes),
+        "half of the careful passes against the other half": measured_ms(passes[::2]) / measured_ms(passes[1::2]),
     }
     for name, ratio in ratios.items():
-        errors = np.abs(ratio - 1)
-        print(
-            f"{name}: {np.sum(errors <= 0.05)} of {len(errors)} within 5%, {np.sum(errors <= 0.1)} within 10%; "
-            f"mean {errors.mean():.1%}, worst {errors.max():.1%}, bias {ratio.mean() - 1:+.1%}"
-        )
-
-
-def statistics_of(workers_ms):
-    """As a report's latency is made."""
-    return np.array([statistics.geometric_mean(row).value for row in workers_ms])
+        for scale, how in ((1, "as it is"), (np.median(ratio), f"less the common factor of {np.median(ratio):.3f}")):
+            errors = np.abs(ratio / scale - 1)
+            print(
+                f"{name}, {how}: {np.sum(errors <= 0.05)} of {len(errors)} within 5%, {np.sum(errors <= 0.1)} within "
+                f"10%; mean {errors.mean():.1%}, worst {errors.max():.1%}"
+            )
 
 
 def suite():

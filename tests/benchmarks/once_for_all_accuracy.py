@@ -16,7 +16,6 @@ from effbench_methods.once_for_all.space import LANDMARKS
 from effbench_methods.once_for_all.supernet import Supernet
 from effbench_methods.plain import Recipe
 from effbench_methods.training.batches import Batches
-from effbench_methods.training.depthwise import QuickDepthwise
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import Trainer, seeded
 from effbench_methods.training.norms import reestimate_norms
@@ -48,8 +47,7 @@ def alone(folder, epochs):
         trainer = trainer_for(folder / f"{name}.pt", epochs, space.size(genes[0]))
         with seeded(0):
             network = chain({slot: module_of(block) for slot, block in space.blocks(genes).items()})
-        with QuickDepthwise():
-            trainer.train(Objective(network, trainer.recipe))
+        trainer.train(Objective(network, trainer.recipe))
         reestimate_norms(network, trainer)
         yield top1_pct(network, space.size(genes[0]))
 

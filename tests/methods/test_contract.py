@@ -10,6 +10,7 @@ from effbench_methods import registry
 from effbench_methods.export import Exporter
 from effbench_methods.interface import Method, Variant
 from effbench_methods.plain import FileFormat
+from effbench_methods.training.loop import seeded
 from tests.methods import support
 
 pytestmark = pytest.mark.parametrize("name", sorted(registry.installed()))
@@ -18,7 +19,8 @@ pytestmark = pytest.mark.parametrize("name", sorted(registry.installed()))
 def fitted(name, folder, **changes):
     method = registry.method_class(name)()
     trainer = replace(support.trainer(folder, epochs=2, max_images=32, batch_size=8), **changes)
-    network = method.build(Variant(support.fresh().network))
+    with seeded(0):  # As a run does.
+        network = method.build(Variant(support.fresh().network))
     method.fit(network, trainer)
     return method, network, trainer
 

@@ -67,7 +67,7 @@ def search(
     folder = RunFolder(Path(out)) if out else None
     if folder and folder.has_run:
         raise InputError(f"{out} holds a run, whose measured results would be lost. Choose another --out.")
-    sources = read_sources(space, Path(predictor), table and Path(table), sampled, device, batch, threads)  # type: ignore[arg-type]
+    sources = read_sources(space, Path(predictor), Path(table) if table else None, sampled, device, batch, threads)
     for name in limits.keys() - sources.costs.keys():
         cause = f"{table} has none. {sources.table.meter_problem or ''}" if sources.table else "Give a --table."
         raise InputError(f"{_LIMITS[name][0]} needs a table with {name.partition('_')[0]}. {cause}".strip())

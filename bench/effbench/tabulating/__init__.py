@@ -1,5 +1,6 @@
 """`bench table`: what each block of a space costs on a device."""
 
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,7 +45,7 @@ def cost_table(
     backbones.check_name(model or backbones.DEFAULT)
     if len(how.devices()) > 1 or len(how.conditions()) > 1:
         raise InputError("A table is for one --device, --batch, --threads and --fps. Make one for each.")
-    _check_outputs(out and Path(out), csv and Path(csv))
+    _check_outputs(Path(out) if out else None, Path(csv) if csv else None)
     if find_spec("torch") is None:
         raise InputError("bench table needs PyTorch on this machine, though not on a board. Install torch.")
     progress = Progress(quiet)
@@ -60,17 +61,16 @@ def cost_table(
     return table
 
 
-def _check_outputs(out: Any, csv: Any) -> None:
+def _check_outputs(out: Path | None, csv: Path | None) -> None:
     """An earlier table may be replaced, and nothing else."""
     if out and (out.suffix.lower() == ".csv" or (csv and out.resolve() == csv.resolve())):
         raise InputError(f"{out} would hold the JSON that bench search reads. For a spreadsheet, add --csv FILE.csv.")
     for path, is_table in ((out, _is_json_table), (csv, _is_csv_table)):
         if path and path.exists() and not (path.is_file() and is_table(path)):
             raise InputError(f"{path} is not a table of effbench's, and would be lost. Choose another name.")
-        if path:
-            with atomic.replacing(path.with_name(f".{path.name}.trial")) as trial:  # Fail before the measuring.
-                trial.touch()
-            path.with_name(f".{path.name}.trial").unlink()
+        if path:  # A folder that cannot be written must not wait for the end of the measuring.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path.parent).close()
 
 
 def _is_json_table(path: Path) -> bool:
@@ -89,18 +89,20 @@ def _catalogue(
     name: str, model: str | None, data: str | Path | None, size: tuple[int, int] | None, progress: Progress
 ) -> "Catalogue":
     """For the images that a run with the same options would train on."""
+    from effbench.data import open_dataset
     from effbench.starting import NO_WEIGHTS, find_start
     from effbench_methods.adaptive_depth import catalogue as adaptive_depth
     from effbench_methods.once_for_all import catalogue, spaces
     from effbench_methods.once_for_all.space import Images
 
-    model = (model or backbones.DEFAULT) if name == ADAPTIVE_DEPTH else f"ofa-{name}"
-    if data is None and not (backbones.is_built_in(model) and backbones.usual_side(model) == backbones.SMALL_SIDE):
-        images = spaces.IMAGENET
-    else:
-        start = find_start(data, model, NO_WEIGHTS, None, None, None, progress)
-        images = Images(start.shape.channels, start.shape.height, start.shape.width, len(start.classes))
-    images = images._replace(height=size[0], width=size[1]) if size else images
     if name == ADAPTIVE_DEPTH:
-        return adaptive_depth.catalogue_of(model, images)
+        start = find_start(data, model, NO_WEIGHTS, None, None, size and size[::-1], progress)
+        shape = start.shape
+        return adaptive_depth.catalogue_of(start.model, (shape.channels, shape.height, shape.width, len(start.classes)))
+    images = spaces.usual_images(name)
+    if data is not None:
+        dataset = open_dataset(data, pretrained=False)
+        shape = dataset.shape_for(backbones.SMALL_SIDE if name == "small" else images.height)
+        images = Images(shape.channels, shape.height, shape.width, len(dataset.classes))
+    images = images._replace(height=size[0], width=size[1]) if size else images
     return catalogue.catalogue_of(spaces.space(name, images))

@@ -16,6 +16,7 @@ from effbench_methods.plain import FileFormat, ImageSpec
 from effbench_methods.training.loop import seeded
 
 _CHECKED_IMAGES = 3
+_TRACED_SIDE = 1
 _STORED_VALUES = 256  # Larger weights are made when the file is loaded.
 
 
@@ -61,7 +62,8 @@ class Joiner:
 
     def _trace(self, piece: Piece) -> onnx.ModelProto:
         if piece.family not in self._traces:
-            example = torch.ones(_CHECKED_IMAGES, *piece.input_shape)
+            shape = (piece.input_shape[0], _TRACED_SIDE, _TRACED_SIDE) if piece.any_size else piece.input_shape
+            example = torch.ones(_CHECKED_IMAGES, *shape)
             self._traces[piece.family] = float_graph.trace(
                 self._wrapped(piece, self._module(piece)), example, "float32"
             )

@@ -8,13 +8,13 @@ from effbench_methods.interface import Catalogue, Piece
 from effbench_methods.once_for_all.layers import module_of
 from effbench_methods.once_for_all.space import Space
 
-_EXAMPLES = 50
+_EXAMPLES = 40
 
 
 def catalogue_of(space: Space) -> Catalogue:
     stems = {entry.block for entry in space.placed[0]}
     pieces = {
-        key: Piece(repr(block), partial(module_of, block), (block.inputs, *size), takes_images=block in stems)
+        key: Piece(repr(block), partial(module_of, block), (block.inputs, *size), block in stems, any_size=True)
         for key, block, size in space.catalogue
     }
     examples = {space.name_of(genes): space.keys(genes) for genes in space.spread(np.random.default_rng(0), _EXAMPLES)}

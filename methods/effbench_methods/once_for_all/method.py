@@ -6,7 +6,7 @@ from typing import cast
 
 from torch import nn
 
-from effbench_methods.errors import MethodError
+from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.interface import Guide, Variant
 from effbench_methods.once_for_all import schedules
 from effbench_methods.once_for_all.names import check_space
@@ -53,7 +53,7 @@ class OnceForAll:
         for name in self.search.subnets:  # A wrong name must not wait for the end of the training.
             supernet.space((trainer.batches.spec.height, trainer.batches.spec.width)).genes_of(name)
         if not (epochs or supernet.pretrained):
-            raise MethodError("0 epochs would leave the supernet untrained. Give 1 or more, or its own --weights.")
+            raise VariantError("0 epochs would leave the supernet untrained. Give 1 or more, or its own --weights.")
         settings = zip(PHASES, self.epoch_shares, self.rate_shares, self.subnets_per_step, strict=True)
         phases = [Phase(name, max(1, round(share * epochs)), rate, count) for name, share, rate, count in settings]
         if epochs:

@@ -16,6 +16,7 @@ _MAX_FINALISTS = 100
 class Search:
     finalists: int = 6  # For each device and condition.
     subnets: tuple[str, ...] = ()  # More to export, by name.
+    max_macs: tuple[float, ...] = ()  # And the best within each of these.
     accuracy: AccuracyModel = "predictor"
     samples: int = 60  # Architectures scored, each at several resolutions.
     calibration_images: int = 512

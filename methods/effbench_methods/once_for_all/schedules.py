@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from effbench_methods.once_for_all.sorting import sort_channels
 from effbench_methods.once_for_all.space import RESOLUTION, Genes, Space
 from effbench_methods.once_for_all.supernet import Supernet
-from effbench_methods.training.depthwise import QuickDepthwise
 from effbench_methods.training.loop import Trainer
 from effbench_methods.training.objective import Objective, divergence
 from effbench_methods.training.resizing import resized
@@ -123,16 +122,12 @@ class _Elastic(Objective):
         with torch.no_grad():
             taught = None if self._teacher is None else self._teacher(images)
         for genes in self._subnets:
-            logits = self._run(images, genes)
+            logits = self._supernet.run(images, genes)
             yield self.cross_entropy(logits, labels) + (0 if taught is None else divergence(taught, logits, 1))
 
     def _sandwich(self, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
         """L = CE(largest, labels) + sum over the smallest and two others of KL(largest || subnet) (Yu et al., 2020)."""
-        taught = self._run(images, self._space.largest)
+        taught = self._supernet.run(images, self._space.largest)
         yield self.cross_entropy(taught, labels)
         for genes in (self._lowest, *self._subnets[2:]):
-            yield divergence(taught, self._run(images, genes), 1)
-
-    def _run(self, images: Tensor, genes: Genes) -> Tensor:
-        with QuickDepthwise():
-            return self._supernet.run(images, genes)
+            yield divergence(taught, self._supernet.run(images, genes), 1)

@@ -8,7 +8,7 @@ from effbench_methods.interface import Guide, Target
 from effbench_methods.once_for_all import learning, predictor_files
 from effbench_methods.once_for_all.accuracy import Models, Samples
 from effbench_methods.once_for_all.catalogue import catalogue_of
-from effbench_methods.once_for_all.costs import Summed
+from effbench_methods.once_for_all.costs import Summed, macs
 from effbench_methods.once_for_all.evolution import Front, evolve, scored
 from effbench_methods.once_for_all.options import Search
 from effbench_methods.once_for_all.scoring import Calibrator, Scorer
@@ -31,10 +31,15 @@ def finalists(supernet: Supernet, options: Search, guide: Guide) -> list[str]:
         for target in targets:
             fronts.append(_front(models, _costs(space, target), options))
             advance(len(fronts), len(targets))
+        by_macs = _front(models, [macs(space)], options) if options.max_macs else fronts[0]
+    # A budget that nothing fits gets the smallest subnet.
+    chosen = [
+        by_macs[np.flatnonzero(by_macs.costs[:, 0] <= max(n, by_macs.costs[0, 0]))[-1:]] for n in options.max_macs
+    ]
     guide.keep("predictor.safetensors", predictor_files.encoded(models))
     estimates_pct = {
         space.name_of(genes): top1_pct
-        for front in (_evenly(front, options.finalists) for front in fronts)
+        for front in (*(_evenly(front, options.finalists) for front in fronts), *chosen)
         for genes, top1_pct in zip(front.genes, front.top1_pct.tolist(), strict=True)
     }
     estimates_pct |= {name: models.predictor(space.genes_of(name)[None]).item() for name in options.subnets}
