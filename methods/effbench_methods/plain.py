@@ -67,6 +67,7 @@ class Recipe:
     flip: bool | None = None  # None: colour images only, as grey ones are often digits or letters.
     alternate_flips: bool = True  # Otherwise at random.
     max_images: int | None = None
+    epoch_share: float = 1.0  # Of the images that each epoch draws afresh.
     bfloat16: bool | None = None  # None: where the hardware has it.
     seed: int = 0
 
@@ -84,6 +85,7 @@ class Recipe:
             "teacher_share must be from 0 to 1": 0 <= self.teacher_share <= 1,
             "shift_px must be 0 or more": self.shift_px is None or self.shift_px >= 0,
             "max_images must be 2 or more": self.max_images is None or self.max_images >= 2,
+            "epoch_share must be above 0, and at most 1": 0 < self.epoch_share <= 1,
             "seed must be from 0 to 2**31": 0 <= self.seed <= 2**31,
         }
         for rule, holds in rules.items():

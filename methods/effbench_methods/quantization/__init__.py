@@ -1,6 +1,7 @@
 """Hard Sample Matters a Lot in Zero-Shot Quantization (Li et al., CVPR 2023), and its baselines."""
 
 import base64
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -93,7 +94,8 @@ class Quantization:
             seed=recipe.seed,
         )
         first_update = synthesis.batch_count * synthesis.steps if self.images == "synthetic" else 0
-        total_steps = first_update + recipe.epochs * self.updates_per_epoch
+        epoch_updates = math.ceil(self.updates_per_epoch * recipe.epoch_share)
+        total_steps = first_update + recipe.epochs * epoch_updates
         images = self._images(student, synthesis, trainer, lambda done: trainer.on_step(done, total_steps))
         teacher = deepcopy(student.graph).requires_grad_(False)
         with seeded(recipe.seed):
@@ -111,7 +113,7 @@ class Quantization:
                 Tuning(
                     student.graph, teacher.eval(), recipe, tuned=self._tuned, alignment=alignment, step=self.promotion
                 ),
-                batches=Crops(images.to(trainer.hardware.device), self.updates_per_epoch, tuned=self._tuned),
+                batches=Crops(images.to(trainer.hardware.device), epoch_updates, tuned=self._tuned),
             )
         trainer.history = tuner.history
 
