@@ -24,7 +24,7 @@ def opened(browser, folder, **options):
     address, faults = (folder / "report.html").absolute().as_uri(), []
     with browser.new_context(**{"viewport": {"width": 1360, "height": 900}, "offline": True, **options}) as context:
         page = context.new_page()
-        page.set_default_timeout(300_000)
+        page.set_default_timeout(120_000)
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))

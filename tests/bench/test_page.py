@@ -41,8 +41,11 @@ def column(page, index):
 
 def test_the_sliders_show_a_command_that_picks_what_the_page_says(chromium, run):
     rng, outcomes = np.random.default_rng(0), set()
+    # How far along each slider is, with accuracy last. Under 0 leaves it alone.
+    trials = [[-1] * 6, [-1] * 5 + [0.5], [0] * 5 + [1], *np.where(np.eye(5, 6), 0.1, -1).tolist()]
+    trials += rng.uniform([0.3] * 5 + [0], [1] * 5 + [0.5], (5, 6)).tolist()
     with opened(chromium, run) as page:
-        for trial in range(12):
+        for trial, shares in enumerate(trials):
             page.evaluate(
                 """([device, shares]) => {
                     document.getElementById("condition").selectedIndex = device;
@@ -53,7 +56,7 @@ def test_the_sliders_show_a_command_that_picks_what_the_page_says(chromium, run)
                         slider.dispatchEvent(new Event("input"));
                     });
                 }""",
-                [trial % 2, {0: [-1] * 6, 1: [-1] * 5 + [0.5]}.get(trial) or rng.uniform(-0.8, 1, 6).tolist()],
+                [trial % 2, shares],
             )
             found = json.loads(bench(*shlex.split(page.inner_text("#command"))[1:], "--no-verify", "--json").stdout)
             named = page.locator("#outcome b").all_text_contents()
@@ -109,7 +112,7 @@ def test_users_names_stay_text_in_the_tables_the_plots_and_the_command(chromium,
     effbench.report(run)
 
     with opened(chromium, run) as page:
-        mark = page.locator("#front .point").nth(1)
+        mark = page.locator("#front .point").first
         mark.scroll_into_view_if_needed()
         mark.hover(force=True)
         assert HOSTILE in page.wait_for_selector("#front .hovertext").text_content()
