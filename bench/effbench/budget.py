@@ -10,7 +10,7 @@ from effbench.records import AllowanceRecord
 from effbench_methods.plain import Recipe
 
 _REPORT_S = 3
-_WHOLE_EPOCHS_FROM = 8  # Below this, rounding would cost too much, so each epoch is shortened instead.
+_LEAST_EPOCHS = 5  # Methods divide their epochs among phases. So a short training has shorter epochs, not fewer.
 _LEAST_STEPS = 20
 
 
@@ -43,17 +43,16 @@ class Budget:
     ) -> AllowanceRecord:
         """For the first of the queue. If time is short, the last ones go without."""
         work, images = queue[0], min(images, recipe.max_images or images)
-        least_epochs = min(recipe.epochs, _LEAST_STEPS * recipe.batch_size / images if images else 1)
+        nominal = recipe.epochs * recipe.epoch_share
+        least = min(nominal, _LEAST_STEPS * recipe.batch_size / images if images else 1)
+        needed = least / nominal if work.epochs else 0
         scales = (self._scale(queue[:count], deadline_s) for count in range(len(queue), 0, -1))
-        needed = least_epochs / recipe.epochs if work.epochs else 1
         scale = next((scale for scale in scales if scale >= needed), needed if vital else None)
-        if scale is None:
-            return AllowanceRecord(epochs=None, max_images=None, spent_s=self.spent_s)
-        epochs = recipe.epochs * (scale if work.epochs else 1)
-        if epochs >= _WHOLE_EPOCHS_FROM or not (images and work.epochs):
-            return AllowanceRecord(epochs=round(epochs), max_images=recipe.max_images, spent_s=self.spent_s)
-        shortened = max(2, round(images * epochs / math.ceil(epochs)))
-        return AllowanceRecord(epochs=math.ceil(epochs), max_images=shortened, spent_s=self.spent_s)
+        if scale is None or not work.epochs:
+            epochs = None if scale is None else recipe.epochs
+            return AllowanceRecord(epochs=epochs, epoch_share=recipe.epoch_share, spent_s=self.spent_s)
+        epochs = max(math.ceil(nominal * scale), min(recipe.epochs, _LEAST_EPOCHS))
+        return AllowanceRecord(epochs=epochs, epoch_share=nominal * scale / epochs, spent_s=self.spent_s)
 
     def _scale(self, queue: Sequence[Work], deadline_s: float) -> float:
         correction = self._true_other_s / self._forecast_other_s if self._forecast_other_s else 1

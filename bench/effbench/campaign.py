@@ -37,20 +37,24 @@ class Campaign:
         """Checks all that can be checked before a training."""
         maker, candidates = self._maker, self._suite.candidates
         unfinished = maker.unfinished(candidates)
-        work = maker.forecast(unfinished, timed=timed)
+        counts = {c.name: (c in unfinished) + self._repeats_left(c) for c in candidates}
+        work = maker.forecast([c for c in candidates if counts[c.name]], timed=timed)
+        work = [_repeated(each, counts[each.name]) for each in work]
         # A suite may lose its baselines for want of training images, but not its reference or all else.
-        if REFERENCE in maker.left_out or all(c.name in maker.left_out for c in candidates[1:] or candidates):
+        has_stages = self._suite.stages and self._task.has_images
+        is_empty = not has_stages and all(c.name in maker.left_out for c in candidates[1:] or candidates)
+        if REFERENCE in maker.left_out or is_empty:
             name = REFERENCE if REFERENCE in maker.left_out else candidates[1].name
             remedy = "" if self._task.has_images else " Give --data that has a train split."
             raise InputError(f"This suite cannot run, for want of {name}. {maker.left_out[name]}{remedy}")
-        work += self._stage_forecasts(timed) if unfinished else []
-        work = [_repeated(each, self._repeats) for each in work]
+        if work or not self._task.folder.has_run:
+            work += [_repeated(each, self._repeats) for each in self._stage_forecasts(timed)]
         maker.require_space(work)
         dataset = self._task.dataset
         return Plan(
             title=self._title,
             work=work,
-            finished=[c.name for c in candidates if c not in unfinished and c.name not in maker.left_out],
+            finished=[c.name for c in candidates if not counts[c.name] and c.name not in maker.left_out],
             notes=[f"Left out: {name}. {reason}" for name, reason in maker.left_out.items()],
             image_bytes=dataset.undecoded_bytes(self._task.shape) if dataset else 0,
             budget_s=self._budget.total_s * self._repeats if self._budget else None,
@@ -101,7 +105,14 @@ class Campaign:
         if self._budget and self._allowance_slot(self._suite.candidates[0]).read():
             self._maker.unfinished(self._suite.candidates)  # Finds those that were left out.
             return []
-        return self._maker.unfinished(self._suite.candidates)
+        unfinished = self._maker.unfinished(self._suite.candidates)
+        return [c for c in self._suite.candidates if c in unfinished or self._repeats_left(c)]
+
+    def _repeats_left(self, candidate: Candidate) -> int:
+        if candidate.name in self._maker.left_out:
+            return 0
+        repeats = (candidate.reseeded(offset) for offset in range(1, self._repeats))
+        return sum(not (self._task.has_checkpoint(each) or self._task.files(each)) for each in repeats)
 
     def _files(self) -> list[CandidateFile]:
         return [file for candidate in self._made.values() for file in self._maker.files(candidate)]
@@ -142,6 +153,8 @@ class Campaign:
                 budget.resume_from(allowance.spent_s)
             else:
                 queue = queue or maker.forecast(candidates[index:], timed=True, on_parents=on_parents)
+                if candidate.name in maker.left_out:
+                    continue
                 queue = queue[[each.name for each in queue].index(candidate.name) :]
                 deadline_s, work = deadline_s or budget.deadline_s(share), queue[0]
                 images = maker.rehearsal.training_images
@@ -152,15 +165,18 @@ class Campaign:
                 maker.left_out[candidate.name] = "The time budget had no room for it."
                 continue
             candidate = self._made[candidate.name] = candidate.trained(
-                epochs=allowance.epochs, max_images=allowance.max_images
+                epochs=allowance.epochs, epoch_share=allowance.epoch_share
             )
             started_s = time.monotonic()
             maker.make([candidate])
+            training = self._task.training_slot(candidate).read()
+            training_s = training.time_s if training else 0
+            budget.resume_from(allowance.spent_s + training_s)
             if work:
                 self._survey.measure(self._files())  # At once, so that the time left is known.
-                training = self._task.training_slot(candidate).read()
-                if training and training.history and self._task.search_inputs(candidate) is None:
-                    budget.learn(work, time.monotonic() - started_s - training.time_s)
+                # Synthesis and searches say nothing of what later candidates' files will take.
+                if training and not (training.precision or self._task.search_inputs(candidate)):
+                    budget.learn(work, time.monotonic() - started_s - training_s)
 
     def _allowance_slot(self, candidate: Candidate) -> Slot[AllowanceRecord]:
         assert self._budget
@@ -181,7 +197,7 @@ class Campaign:
         repeats = []
         for offset in range(1, self._repeats):
             candidates = [candidate.reseeded(offset) for candidate in originals]
-            self._maker.make(candidates)
+            self._maker.make(candidates, is_repeat=True)
             repeats.append([file for candidate in candidates for file in self._maker.files(candidate)])
         return repeats
 

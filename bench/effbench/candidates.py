@@ -1,5 +1,6 @@
 """Where each candidate's training and files are kept, by everything that they depend on."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -72,6 +73,11 @@ class Task:
     def checkpoint(self, candidate: Candidate) -> Path:
         return self.folder.path / "checkpoints" / f"{self.training_key(candidate)}.pt"
 
+    def has_checkpoint(self, candidate: Candidate) -> bool:
+        """Of any of its phases."""
+        path = self.checkpoint(candidate)
+        return any(path.parent.glob(f"{path.stem}*.pt"))
+
     def search_inputs(self, candidate: Candidate) -> object:
         """None unless its variants are found by a search on the devices."""
         return choosing.inputs(self, candidate) if candidate.choices is None else None
@@ -106,7 +112,11 @@ class Task:
 
     def is_finished(self, file: CandidateFile) -> bool:
         record = file.slot.read()
-        return record is not None and self.folder.holds(record)
+        if record and not self.folder.holds(record):
+            logging.getLogger("effbench").warning("%s is missing or damaged, so it is made again.", record.path)
+            self.folder.record_path(file.slot.name).unlink(missing_ok=True)
+            return False
+        return record is not None
 
     def finished_files(self, candidate: Candidate) -> list[CandidateFile] | None:
         """None unless all of them are."""

@@ -107,11 +107,14 @@ def _survey(token: Path, directory: Path) -> dict[str, Any]:
     return {"code": code, "shares_files": token.exists() and directory.is_dir()}
 
 
-def _make(order: _Order, *_: object) -> list[Failure] | None:
+def _make(order: _Order, *before: list[Failure] | None) -> list[Failure] | None:
     """Runs on a worker. If that dies, Dask runs it on another, which goes on from the checkpoint."""
     from effbench.survey import Survey
     from effbench.workshop import Workshop
 
+    needs = {other.name for other in order.candidate.needs}
+    if any(failure.variant in needs for failures in before for failure in failures or ()):
+        return [Failure(order.candidate.name, None, "What it builds on failed.")]
     task, quiet, previous = order.task, Progress(quiet=True), Path.cwd()
     os.chdir(order.directory)
     try:

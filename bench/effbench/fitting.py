@@ -1,16 +1,18 @@
 """One training: what it starts from, and what it leaves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch import device, nn
+from torch import OutOfMemoryError, device, nn
 
 from effbench.errors import InputError
 from effbench.suites import Candidate
 from effbench_devices.toml_files import convert
 from effbench_methods import registry
+from effbench_methods.errors import VariantError
 from effbench_methods.interface import Method, Variant
 from effbench_methods.plain import Recipe
 from effbench_methods.training.batches import Batches
@@ -24,6 +26,19 @@ MakeBatches = Callable[[Recipe, device], Batches]
 def method_of(candidate: Candidate) -> Method:
     kind = registry.method_class(candidate.method)
     return convert(candidate.options, kind, InputError, f"the options of {candidate.name}")
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a processor, torch has no error of its own for this.
+        if not (isinstance(error, MemoryError | OutOfMemoryError) or "can't allocate memory" in str(error)):
+            raise
+        raise VariantError(
+            "Memory ran out. Lower --resolution, or batch_size or max_images in a suite file."
+        ) from error
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,7 @@ class Maker:
         self.failures: list[Failure] = []
         self.left_out: dict[str, str] = {}  # The reasons, by candidate.
         self._files: dict[tuple[str, str], list[CandidateFile]] = {}
+        self._failed: set[tuple[str, str]] = set()  # Trainings.
 
     @cached_property
     def workshop(self) -> Workshop:
@@ -43,7 +45,7 @@ class Maker:
     def rehearsal(self) -> Rehearsal:
         from effbench.rehearsal import Rehearsal
 
-        return Rehearsal(self.task)
+        return Rehearsal(self.task, self._team.size if self._team else 1)
 
     def files(self, candidate: Candidate) -> list[CandidateFile]:
         """Those that have been made."""
@@ -73,6 +75,8 @@ class Maker:
         for candidate in candidates:
             if self.rehearsal.lacks_images(candidate):
                 self.left_out[candidate.name] = "It needs training images."
+            elif self.rehearsal.lacks_device(candidate):
+                self.left_out[candidate.name] = "Its files need ONNX Runtime, and the devices run PyTorch."
             elif missing := [other.name for other in candidate.needs if other.name in self.left_out]:
                 self.left_out[candidate.name] = f"It builds on {missing[0]}."
             else:
@@ -100,25 +104,30 @@ class Maker:
                 self._progress.say(f"Leaving out {candidate.name}. {self.left_out[candidate.name]}")
                 self._left_out_slot(candidate).write(LeftOutRecord(reason=self.left_out[candidate.name]))
 
-    def make(self, candidates: Sequence[Candidate]) -> None:
+    def make(self, candidates: Sequence[Candidate], is_repeat: bool = False) -> None:
         if not (wanted := self.unfinished(candidates)):
             return
         self.workshop.prepare()
         remote = self._cluster.make(self.task, wanted, self._progress) if self._cluster else {}
         for candidate in wanted:
-            failures = remote.get(candidate.name)
-            if failures is None:
-                failed = [other.name for other in candidate.needs if self.task.files(other) is None]
-                failures = [Failure(candidate.name, None, f"It builds on {name}, which failed.") for name in failed[:1]]
-                failures = failures or self.workshop.make(candidate)
+            if failed := [other.name for other in candidate.needs if self._key(other) in self._failed]:
+                failures = [Failure(candidate.name, None, f"It builds on {failed[0]}, which failed.")]
+            else:
+                failures = remote[candidate.name] if candidate.name in remote else self.workshop.make(candidate)
+            if is_repeat:
+                failures = [replace(f, variant=f"{f.variant} with seed {candidate.recipe.seed}") for f in failures]
             for failure in failures:
                 if failure.variant == REFERENCE:
                     raise VariantError(f"The reference could not be made. {failure.reason}")
             self.failures += failures
-            self._files[self._key(candidate)] = list(filter(self.task.is_finished, self.task.files(candidate) or ()))
+            if (files := self.task.files(candidate)) is None:
+                self._failed.add(self._key(candidate))
+            self._files[self._key(candidate)] = list(filter(self.task.is_finished, files or ()))
 
     def _key(self, candidate: Candidate) -> tuple[str, str]:
         return candidate.name, self.task.training_key(candidate)
 
     def _left_out_slot(self, candidate: Candidate) -> Slot[LeftOutRecord]:
-        return self.task.folder.slot(LeftOutRecord, training=self.task.training_key(candidate))
+        runtimes = [station.is_torch for station in self.task.stations]
+        inputs = {"training": self.task.training_key(candidate), "candidate": candidate, "runtimes": runtimes}
+        return self.task.folder.slot(LeftOutRecord, **inputs)

@@ -11,7 +11,7 @@ class Work:
     epochs: int  # 0 where nothing is trained.
     files: int
     training_s: float
-    other_s: float  # Searching, exporting, scoring and measuring.
+    other_s: float  # What fewer epochs would not shorten: synthesis, a search, exporting and measuring.
     disk_bytes: int
 
     @property

@@ -42,7 +42,7 @@ class AllowanceRecord:
     """What a time budget gave to one training."""
 
     epochs: int | None  # None: there was no room for it.
-    max_images: int | None
+    epoch_share: float
     spent_s: float  # By the run until then.
 
 

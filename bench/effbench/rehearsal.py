@@ -14,10 +14,12 @@ import torch
 
 from effbench.candidates import Task
 from effbench.errors import InputError
-from effbench.fitting import Lesson, method_of
+from effbench.fitting import Lesson, explaining_memory, method_of
+from effbench.formats import suits
 from effbench.materials import Materials
 from effbench.planning import Work
 from effbench.suites import Candidate
+from effbench_devices.worker.lock import machine_lock
 from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.plain import Recipe
 from effbench_methods.training.batches import Batches
@@ -29,6 +31,7 @@ _PASSES_IN_A_STEP = 3  # A backward pass costs two forward ones.
 _USUAL_IMAGES = 10_000  # For methods that make their own.
 _EXPORT_S, _EXPORT_S_PER_MB = 0.1, 0.05
 _EXPORT_IMAGES = 2000  # The forward passes with which a variant's statistics and ranges are found.
+_TABLE_S, _SEARCH_IMAGES = 15, 100_000
 _TIMING_S, _TIMED_CALLS, _METERING_S = 0.6, 60, 1.5
 
 
@@ -37,8 +40,8 @@ class _EnoughError(Exception):
 
 
 class Rehearsal:
-    def __init__(self, task: Task) -> None:
-        self._task, self._materials = task, Materials(task.start)
+    def __init__(self, task: Task, ranks: int) -> None:
+        self._task, self._materials, self._ranks = task, Materials(task.start), ranks
         counts = task.dataset.counts if task.dataset else {}
         self.training_images = counts.get("train", 0)
         self._scored_images = len(task.dataset.scored_labels) if task.dataset else 0
@@ -59,8 +62,13 @@ class Rehearsal:
         needs_images = not trains_nothing and getattr(method_of(candidate), "needs_images", True)
         return bool(needs_images and not self._task.has_images) or any(map(self.lacks_images, candidate.needs))
 
+    def lacks_device(self, candidate: Candidate) -> bool:
+        formats = self._task.formats_for(candidate, getattr(method_of(candidate), "precision", None))
+        return bool(formats) and not any(suits(form, station) for form in formats for station in self._task.stations)
+
     def check_choice(self, candidate: Candidate) -> None:
-        if (after := candidate.after) and self._task.search_inputs(after) is None:
+        """What a search will find is not known yet, so any name passes there."""
+        if (after := candidate.after) and not (candidate.choice and self._task.search_inputs(after)):
             lesson = self.lesson(after)
             if candidate.choice not in (offered := lesson.method.choices(lesson.build())):
                 raise InputError(f"{candidate.name}'s choice must be one of {after.name}'s: {offered}.")
@@ -80,34 +88,53 @@ class Rehearsal:
         variants = len(candidate.choices or lesson.method.choices(network))
         files = variants * len(self._task.formats_for(candidate, getattr(lesson.method, "precision", None)))
         size_bytes = sum(parameter.nbytes for parameter in network.parameters())
-        steps, training_s = self._training(lesson) if timed else (1, 0.0)
+        training_s = other_s = 0.0
+        if timed:
+            with machine_lock(False):
+                training_s, other_s = self._training_s(lesson)
+                other_s += self._other_s(variants, files, size_bytes) + self._search_s(candidate)
         return Work(
             name=candidate.name,
-            epochs=candidate.recipe.epochs if steps else 0,
+            epochs=candidate.recipe.epochs if training_s or not timed else 0,
             files=files,
             training_s=training_s,
-            other_s=self._other_s(variants, files, size_bytes) if timed else 0.0,
+            other_s=other_s,
             disk_bytes=(files + _CHECKPOINT_COPIES) * size_bytes,
         )
 
-    def _training(self, lesson: Lesson) -> tuple[int, float]:
-        """Its steps and their time, from the first few."""
+    def _training_s(self, lesson: Lesson) -> tuple[float, float]:
+        """The time that grows with the epochs, and the time that does not, such as that of synthesising images."""
+        started_s = time.perf_counter()
+        stamps_s, steps = self._first_steps(lesson, _MOST_STEPS)
+        if not stamps_s:
+            return 0.0, time.perf_counter() - started_s
+        step_s = statistics.median([after - before for before, after in pairwise(stamps_s)] or [0])
+        doubled = replace(lesson, recipe=replace(lesson.recipe, epochs=2 * lesson.recipe.epochs))
+        growing = min(steps, max(0, self._first_steps(doubled, 1)[1] - steps))
+        return growing * step_s, (steps - growing) * step_s + max(0, stamps_s[0] - started_s - step_s)
+
+    def _first_steps(self, lesson: Lesson, most: int) -> tuple[list[float], int]:
+        """When each of them ended, and how many there would have been."""
         stamps_s: list[float] = []
-        steps = steps_left = 0
+        steps = 0
 
         def on_step(done: int, total: int) -> None:
-            nonlocal steps, steps_left
+            nonlocal steps
+            steps = total
             stamps_s.append(time.perf_counter())
-            steps, steps_left = total, total - done
-            long_enough = len(stamps_s) >= _LEAST_STEPS and stamps_s[-1] - stamps_s[0] > _ENOUGH_S
-            if long_enough or len(stamps_s) == _MOST_STEPS:
+            if len(stamps_s) == most or (len(stamps_s) >= _LEAST_STEPS and stamps_s[-1] - stamps_s[0] > _ENOUGH_S):
                 raise _EnoughError
 
-        started_s = time.perf_counter()
-        with tempfile.TemporaryDirectory() as scratch, suppress(_EnoughError, VariantError):
+        # A failure is left for the real training to report, beside the results of the others.
+        with tempfile.TemporaryDirectory() as scratch, suppress(_EnoughError, VariantError), explaining_memory():
             replace(lesson, checkpoint=Path(scratch, "rehearsal.pt")).fit(self._noise, on_step=on_step)
-        step_s = statistics.median([after - before for before, after in pairwise(stamps_s)] or [0])
-        return steps, time.perf_counter() - started_s + steps_left * step_s
+        return stamps_s, steps
+
+    def _search_s(self, candidate: Candidate) -> float:
+        if self._task.search_inputs(candidate) is None:
+            return 0.0
+        places = len(self._task.stations) * len(self._task.conditions)
+        return places * _TABLE_S + _SEARCH_IMAGES * self._image_s
 
     def _other_s(self, variants: int, files: int, size_bytes: int) -> float:
         task, image_s = self._task, self._image_s
@@ -145,6 +172,8 @@ class Rehearsal:
         labels = generator.integers(len(spec.classes), size=count)
 
         class AsLongAsTheData(Batches):
+            share = slice(None, None, self._ranks)
+
             def __len__(self) -> int:
                 return max(1, real // recipe.batch_size)
 

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from effbench import shortlist
+from effbench import keys, shortlist
 from effbench.formats import formats_of
 from effbench.making import Maker
 from effbench.point_cache import read_points
@@ -17,10 +17,10 @@ from effbench.records import StageRecord
 from effbench.shortlist import Known, Prospect
 from effbench.suites import Candidate, Stage
 from effbench.survey import Place, Survey
-from effbench_devices.errors import JobFailedError
+from effbench_devices.errors import DeviceError
 from effbench_devices.files import HashedFile
-from effbench_devices.measuring import time_files
-from effbench_methods.errors import VariantError
+from effbench_devices.measuring import Timing, time_files
+from effbench_methods.errors import MethodError, VariantError
 
 Measured = dict[Place, list[Known]]
 
@@ -28,6 +28,7 @@ Measured = dict[Place, list[Known]]
 class Stager:
     def __init__(self, maker: Maker, survey: Survey, progress: Progress) -> None:
         self._maker, self._survey, self._progress = maker, survey, progress
+        self._lost_timings = False
 
     def candidates(self, stage: Stage, earlier: Sequence[Candidate]) -> tuple[list[Candidate], list[str]]:
         """With notes on those that were passed over. Timings vary, so the decision is stored for a resumed run."""
@@ -47,6 +48,7 @@ class Stager:
             files=[file.slot.name for file in files],
             devices=[station.identity for station in task.stations],
             conditions=task.conditions,
+            code=keys.code_digest(Path(__file__), Path(shortlist.__file__)),
         )
         steps = {step.name: step for step in stage.steps}
         if (record := slot.read()) is None:
@@ -58,7 +60,9 @@ class Stager:
                 pair for pair, candidate in zip(pairs, proposals, strict=True) if candidate.name not in passed_over
             ]
             notes = [f"{name} was not trained. {reason}" for name, reason in passed_over.items() if reason]
-            record = slot.write(StageRecord(chosen=chosen, notes=notes))
+            record = StageRecord(chosen=chosen, notes=notes)
+            if not (self._survey.failures or self._lost_timings):  # Else the next run may know better.
+                slot.write(record)
         return [on(parent, steps[step]) for parent, step in record.chosen], record.notes
 
     def _measured(self, earlier: Sequence[Candidate]) -> Measured:
@@ -112,16 +116,20 @@ class Stager:
         with tempfile.TemporaryDirectory() as scratch, self._progress.stage("Timing untrained candidates") as advance:
             sketches: dict[Place, list[tuple[str, Known, HashedFile]]] = {place: [] for place in measured}
             for done, candidate in enumerate(proposals, start=1):
-                with suppress(VariantError):
+                with suppress(MethodError, VariantError):
                     for place, parent, file in self._sketches(candidate, measured, Path(scratch)):
                         sketches[place].append((candidate.name, parent, file))
                 advance(done, len(proposals) + 1)
             for place, own in sketches.items():
                 files = [self._survey.reference(place.station), *(file for _, _, file in own)]
-                for index, timing in time_files(place.station, files, place.condition):
-                    if index and not isinstance(timing, JobFailedError):
-                        name, parent, _ = own[index - 1]
+                timings = {}
+                with suppress(DeviceError):
+                    timings = dict(time_files(place.station, files, place.condition))
+                for index, (name, parent, _) in enumerate(own, start=1):
+                    if isinstance(timing := timings.get(index), Timing):
                         prospects[name][place] = Prospect(parent, timing.speedup)
+                    else:
+                        self._lost_timings = True
         return prospects
 
     def _sketches(

@@ -2,32 +2,31 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
 import filelock
-from torch import OutOfMemoryError
 
 from effbench import choosing, switching
 from effbench.candidates import Task
 from effbench.exporting import Export
-from effbench.fitting import Fitted, Lesson, method_of
+from effbench.fitting import Fitted, Lesson, explaining_memory, method_of
 from effbench.materials import Materials
 from effbench.progress import Progress
 from effbench.records import Failure, TrainingRecord
 from effbench.suites import REFERENCE, Candidate
+from effbench_devices.errors import DeviceError
 from effbench_devices.worker.lock import machine_lock
-from effbench_methods.errors import VariantError
+from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.interface import Variant
 from effbench_methods.plain import FileFormat
 from effbench_methods.training.checkpoints import weights_digest
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.team import Team
 
-_OUT_OF_MEMORY = "Memory ran out. Lower --resolution, or batch_size or max_images in a suite file."
 _KEPT_SOURCES = 8
 _SKETCH_IMAGES = 128
 
@@ -50,17 +49,12 @@ class Workshop:
     def make(self, candidate: Candidate, export: bool = True) -> list[Failure]:
         """Train the candidate, write its files and records, and say which of them failed."""
         try:
-            with self._alone(candidate):
+            # A rank that runs out of memory leaves the others in the middle of a step, so all must end.
+            with self._alone(candidate), nullcontext() if self._team else explaining_memory():
                 fitted = self._fit(candidate)
                 return self._finish(candidate, fitted) if export else []
-        except VariantError as error:
+        except (VariantError, MethodError, DeviceError) as error:  # The last from the timings of a search.
             return [Failure(candidate.name, None, str(error))]
-        except (MemoryError, RuntimeError) as error:
-            # On a processor, torch has no error of its own for this.
-            is_memory = isinstance(error, MemoryError | OutOfMemoryError) or "can't allocate memory" in str(error)
-            if not is_memory or self._team:  # The other ranks are in the middle of a step.
-                raise
-            return [Failure(candidate.name, None, _OUT_OF_MEMORY)]
 
     def lesson(self, candidate: Candidate) -> Lesson:
         """Trains what the candidate builds on, unless that is finished."""
@@ -85,7 +79,7 @@ class Workshop:
     def _fit(self, candidate: Candidate) -> Fitted:
         """Train the candidate, or load its finished training."""
         lesson, materials = self.lesson(candidate), self._materials
-        is_new = self._task.training_slot(candidate).read() is None or not lesson.checkpoint.exists()
+        is_new = self._task.training_slot(candidate).read() is None or not self._task.has_checkpoint(candidate)
         team = self._team if is_new and getattr(lesson.method, "needs_images", True) else None
         title = f"Training {candidate.name} ({Hardware.best(lesson.recipe.bfloat16)})"
         with (
@@ -103,7 +97,9 @@ class Workshop:
 
     def _source(self, parent: Candidate, choice: str) -> Variant:
         if (key := (self._task.training_key(parent), choice)) not in self._sources:
-            self._keep(key, self._fit(parent).variant(choice))
+            fitted = self._fit(parent)
+            with self._computing():
+                self._keep(key, fitted.variant(choice))
         return self._sources[key]
 
     def _keep(self, key: tuple[str, str], variant: Variant) -> None:

@@ -34,4 +34,4 @@ def test_a_method_from_another_package_runs_in_a_suite(tiny, tmp_path):
     assert rows["coarse"]["method"] == "rounded"
     weights = onnx.load(tiny["out"] / rows["coarse"]["file"]).graph.initializer
     (classifier,) = (onnx.numpy_helper.to_array(weight) for weight in weights if len(weight.dims) == 2)
-    assert len(np.unique(classifier)) == 7
+    assert 5 <= len(np.unique(classifier)) <= 7

@@ -36,6 +36,29 @@ def test_the_forecast_counts_the_steps_of_the_real_data_and_leaves_out_what_is_m
     assert longer.work[1].training_s == pytest.approx(100 * (144 // 64), abs=2)
 
 
+def test_synthesis_is_forecast_apart_from_the_epochs(tiny, tmp_path, monkeypatch):
+    (tmp_path / "mine.toml").write_text("""
+        [[candidates]]
+        name = "q"
+        method = "quantization"
+        after = "dense"
+        options = { image_count = 8, synthesis_steps = 1000, updates_per_epoch = 30 }
+    """)
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(rehearsal, "time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
+    monkeypatch.setattr(rehearsal.Rehearsal, "_image_s", 0)
+
+    work = effbench.run("mine.toml", dry_run=True, epochs=2, **tiny).work[1]
+
+    assert (work.training_s, work.other_s) == (60, pytest.approx(1000, abs=5))
+
+
+def test_repeats_that_are_added_to_a_finished_run_are_in_its_plan(tiny):
+    effbench.run("dense", **tiny)
+    once, twice = (effbench.run("dense", dry_run=True, repeats=count, **tiny) for count in (2, 3))
+    assert 2 * once.work[0].disk_bytes == twice.work[0].disk_bytes > 0
+
+
 def test_a_long_run_prints_its_plan_first(tiny, monkeypatch, capsys):
     monkeypatch.setattr(rehearsal, "_LONG_RUN_S", 0)
     effbench.run("dense", **tiny | {"quiet": False})
@@ -61,7 +84,7 @@ def test_a_budget_is_kept_although_the_forecasts_are_wrong(total_s, epoch_s, tra
                 allowed = kept.allow(stage[index:], deadline_s, recipe, images, vital=False)
                 if allowed.epochs is None:
                     continue
-                epochs = allowed.epochs * (allowed.max_images or images) / images
+                epochs = allowed.epochs * allowed.epoch_share
                 now_s += training_error * epochs * work.training_s / 5 + other_error * work.other_s
                 kept.learn(work, other_error * work.other_s)
 
@@ -74,9 +97,9 @@ def test_a_short_budget_goes_to_the_first_candidates_and_always_to_the_reference
 
     first = kept.allow([work] * 4, kept.spent_s + 50, recipe, 50_000, vital=False)
 
-    assert (first.epochs, first.max_images) == (1, pytest.approx(10_000, rel=0.01))
+    assert (first.epochs, first.epoch_share) == (5, pytest.approx(20 / 500, rel=0.01))
     assert kept.allow([work], kept.spent_s + 20, recipe, 50_000, vital=False).epochs is None
-    assert kept.allow([work], kept.spent_s + 20, recipe, 50_000, vital=True).epochs == 1
+    assert kept.allow([work], kept.spent_s + 20, recipe, 50_000, vital=True).epoch_share > 0
 
 
 def times(speedup):

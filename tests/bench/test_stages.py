@@ -102,6 +102,44 @@ def test_repeats_are_the_runs_that_other_seeds_give(tiny, tmp_path):
     assert (len(checkpoints), stamps(tiny["out"], "checkpoints/*.pt")) == (4, checkpoints)
 
 
+def test_a_subnet_and_its_child_are_repeated_without_another_search(tiny, tmp_path):
+    (tmp_path / "mine.toml").write_text("""
+        [[candidates]]
+        name = "ofa"
+        method = "once-for-all"
+        precisions = ["float32"]
+        options.search = { finalists = 1, samples = 10, calibration_images = 64, evaluations = 400 }
+
+        [[candidates]]
+        name = "more"
+        method = "polish"
+        after = "ofa"
+        choice = "smallest"
+        precisions = ["float32"]
+    """)
+    results = effbench.run("mine.toml", repeats=2, **tiny)
+
+    assert not results.failures
+    assert {len(entry.repeats) for entry in RunFolder(tiny["out"]).manifest().sheets[0].entries} == {1}
+
+
+def test_a_method_that_fails_on_its_real_parent_costs_only_its_own_candidate(tiny, tmp_path):
+    (tmp_path / "mine.toml").write_text("""candidates = [
+      { name = "sparse", method = "pruning", precisions = ["float32"] },
+      { name = "more", method = "polish", after = "sparse" },
+    ]""")
+    results = effbench.run("mine.toml", **tiny)
+    assert list(results.table["variant"]) == ["dense", "dense-int8", "sparse"]
+    assert "would fill in the pruned weights" in str(results.failures)
+
+
+@pytest.mark.usefixtures("no_training")
+def test_files_that_no_device_can_run_are_refused_before_any_training(tiny, tmp_path):
+    (tmp_path / "torch.toml").write_text('[[runtimes]]\nprovider = "torch-cpu"\nprecisions = ["float32"]')
+    result = bench("run", "--suite", "quantization", "--device", "torch.toml", "--data", tiny["data"])
+    assert (result.exit_code, "need ONNX Runtime" in result.stderr) == (2, True)
+
+
 def test_a_budget_that_is_already_spent_still_gives_the_reference_and_a_repeat_keeps_to_its_decisions(tiny):
     arguments = ("run", "--suite", "adaptive-depth", "--data", tiny["data"], "--out", "out", "--time-budget", "1ms")
     result, before = bench(*arguments), stamps(tiny["out"])

@@ -75,6 +75,19 @@ def test_a_chain_keeps_to_one_point_of_the_suites_grid_and_crosses_its_parents_o
     ) == [(seed, seed, first, second) for seed in (1, 2) for first in (0.1, 0.2) for second in (0.1, 0.3)]
 
 
+def test_a_childs_own_grid_crosses_the_suites(resolved):
+    found = resolved("""
+        training = { peak_rate = [0.1, 0.3] }
+        candidates = [{ name = "b", method = "polish", after = "dense", training = { peak_rate = [0.01, 0.03] } }]
+    """)
+    assert len(found) == 2 + 4
+
+
+def test_no_weights_is_no_path(tmp_path):
+    (tmp_path / "mine.toml").write_text('weights = "none"')
+    assert suites.run_options(tmp_path / "mine.toml") == {"weights": "none"}
+
+
 def test_an_option_of_the_command_takes_the_place_of_a_grid(resolved):
     assert list(resolved("training = { epochs = [1, 2] }", epochs=3)) == ["dense"]
 
@@ -91,6 +104,7 @@ def test_a_suite_can_extend_a_built_in_one(resolved):
         ("training = { peak_rate = [0.1, 0.1] }", "one or more values, each once"),
         (f"training = {{ seed = {list(range(40))}, epochs = {list(range(1, 40))} }}", "over 1,000 points"),
         ("training = { peak_rat = [0.1, 0.2] }", "Did you mean 'peak_rate'"),
+        ('candidates = [{ name = "dense-int8", method = "dense" }]', "Rename it"),
         ('modle = "resnet20"', "Did you mean 'model'"),
         ('extends = "prunning"', "which is not one of: adaptive-depth"),
         ('model = "os:getcwd"', "can run code"),

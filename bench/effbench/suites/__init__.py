@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from effbench.errors import InputError
 from effbench.records import Published
@@ -23,6 +24,7 @@ EFFORTS: dict[str, Table] = {
     "paper": {"epochs": 150},
 }
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_PRECISION_ENDINGS = tuple(f"-{precision}" for precision in get_args(Precision))
 _MAX_NAME_CHARACTERS = 150  # With a choice, a precision and a digest, it must still name a file.
 
 
@@ -58,7 +60,7 @@ class Candidate:
     def variant(self, choice: str) -> str:
         return "-".join(filter(None, [self.name, choice]))
 
-    def trained(self, **settings: int | None) -> "Candidate":
+    def trained(self, **settings: float | None) -> "Candidate":
         return replace(self, recipe=replace(self.recipe, **settings))  # type: ignore[arg-type]
 
     def reseeded(self, offset: int) -> "Candidate":
@@ -122,6 +124,8 @@ def resolve(
                 f"In {path}, {step.name!r} cannot name a candidate. Give each its own name, other than {REFERENCE}, "
                 "of ASCII letters, digits, '.', '_' and '-'."
             )
+        if step.name.endswith(_PRECISION_ENDINGS):
+            raise InputError(f"In {path}, {step.name!r} ends as the name of another candidate's file may. Rename it.")
     return Suite(path.stem, resolver.candidates(listing), list(map(resolver.stage, stages)), list(file.published))
 
 
@@ -141,13 +145,14 @@ class _Resolver:
                 names = ", ".join(filter(None, families))
                 raise InputError(f"In {self.path}, {listed.name} must come after one of: {names}.")
             family = families[listed.name] = []
+            shared = {key for layer in self.layers for key in layer.training} - listed.training.keys()
             for own, bare in self._expanded(listed):
                 for inherited, parent in families[listed.after]:
                     # Where the whole suite has a grid, a chain keeps to one point of it.
-                    if any(own[key] != inherited[key] for key in own.keys() & inherited.keys() if self._is_shared(key)):
+                    if any(own[key] != inherited[key] for key in own.keys() & inherited.keys() & shared):
                         continue
                     point = {
-                        key if key not in own or self._is_shared(key) else f"{listed.after}.{key}": value
+                        key if key not in own or key in shared else f"{listed.after}.{key}": value
                         for key, value in inherited.items()
                     } | own
                     candidate = replace(
@@ -173,9 +178,6 @@ class _Resolver:
             for point, bare in self._expanded(step)
         ]
         return Stage(parents=stage.parents, steps=steps, keep=stage.keep, screen=stage.screen, share=stage.share)
-
-    def _is_shared(self, key: str) -> bool:
-        return any(isinstance(layer.training.get(key), list) for layer in self.layers)
 
     def _expanded(self, step: Step) -> Iterator[tuple[Table, Candidate]]:
         """Each point of the step's grid, and its candidate."""

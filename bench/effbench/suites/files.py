@@ -9,6 +9,7 @@ import msgspec
 from effbench.arguments import listed
 from effbench.errors import InputError
 from effbench.records import Published
+from effbench.starting import NO_WEIGHTS
 from effbench_devices.device import Precision
 from effbench_devices.toml_files import read_toml
 
@@ -121,7 +122,8 @@ def run_options(file: SuiteFile, path: Path) -> Table:
         raise InputError(f"In {path}, that {name} can run code, which a suite file may not. Give it as --{name}.")
     for name in _PATHS if path.parent != _FOLDER else ():
         # A name such as cifar10 stays one, unless there is such a file beside the suite.
-        if name in options and (name != "data" or (path.parent / options[name]).exists()):
+        is_name = name == "data" or (name == "weights" and options.get(name, "").lower() == NO_WEIGHTS)
+        if name in options and (not is_name or (path.parent / options[name]).exists()):
             options[name] = path.parent / options[name]
     return options
 

@@ -1,6 +1,7 @@
 """One training shared among the processes that torchrun has started."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -54,7 +55,7 @@ class Team:
     def end_epoch(self, network: nn.Module, loss_sum: Tensor) -> None:
         """Leave all ranks with the mean loss and the first one's statistics, which the checkpoint holds."""
         distributed.all_reduce(loss_sum.div_(self.size))
-        for buffer in network.buffers():
+        for buffer in filter(Tensor.is_floating_point, network.buffers()):
             distributed.broadcast(buffer, 0)
 
 
@@ -63,10 +64,12 @@ class TeamPasses(Passes):
 
     def __init__(self, objective: Objective, hardware: Hardware, teacher: nn.Module | None) -> None:
         super().__init__(objective, hardware, teacher)
-        # Skipped blocks get no gradient, and a mask may be a buffer that the hooks are about to read.
-        self._parallel = DistributedDataParallel(
-            _NextTerm(objective.network), find_unused_parameters=True, broadcast_buffers=False
-        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # torch 2.11 lacks the new name of broadcast_buffers.
+            # Skipped blocks get no gradient. Masks are large buffers, which every rank works out alike.
+            self._parallel = DistributedDataParallel(
+                _NextTerm(objective.network), find_unused_parameters=True, broadcast_buffers=False
+            )
 
     def next_term(self, terms: Iterator[Tensor]) -> Tensor | None:
         loss: Tensor | None = self._parallel(terms)
