@@ -67,3 +67,10 @@ def test_an_epoch_leaves_none_of_the_file_in_memory(tmp_path):
     images = np.load(tmp_path / "a.npy", mmap_mode="r")
     assert len(list(batches_of(images).epoch(0))) == 3
     assert [area.rss for area in psutil.Process().memory_maps() if area.path == str(tmp_path / "a.npy")] == [0]
+
+
+def test_a_shortened_epoch_draws_other_images_each_time():
+    batches = batches_of(noise(8), epoch_share=0.3)
+    seen = [labels.tolist() for epoch in range(12) for _, labels in batches.epoch(epoch)]
+    assert (len(batches), len(seen), len(list(batches.sample(12)))) == (1, 12, 3)
+    assert set(np.concatenate(seen)) == set(range(12))

@@ -48,7 +48,7 @@ class Batches:
         if not self._zoom and len(self._rows) * images[0].nbytes <= _RESIDENT_BYTES:
             self._resident = self._read(np.arange(len(self._rows)))
         self.spec = spec
-        self._seed = recipe.seed
+        self._seed, self._epoch_share = recipe.seed, recipe.epoch_share
         self._batch_size = min(recipe.batch_size, len(self._rows))
         self._shift_px = min(spec.height, spec.width) // 16 if recipe.shift_px is None else recipe.shift_px
         self._flip = spec.channels == 3 if recipe.flip is None else recipe.flip
@@ -61,7 +61,7 @@ class Batches:
 
     def __len__(self) -> int:
         """Steps in an epoch. The short last batch is dropped, so that every step has one shape."""
-        return len(self._labels) // self._batch_size
+        return max(1, round(self._epoch_share * (len(self._labels) // self._batch_size)))
 
     def epoch(self, index: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Shuffled, augmented and normalised batches, which depend only on the seed and `index`."""
