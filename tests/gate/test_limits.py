@@ -16,7 +16,7 @@ from effbench.gate.findings import Limit
 from effbench.gate.sequential import Decision, error_at
 from effbench_devices.files import HashedFile
 from effbench_devices.statistics import Estimate
-from tests.bench.support import bench, write_parquet
+from tests.bench.support import bench, encode, write_parquet
 from tests.devices import models
 
 
@@ -186,6 +186,26 @@ def test_accuracy_is_compared_image_by_image(runner, tmp_path, blue_bias, limit,
         if f["limit"]["metric"] != "speedup"
     )
     assert (verdict.outcome, finding["estimate"]["value"]) == (expected, pytest.approx(drop_pct))
+
+
+def test_images_that_a_run_trained_on_are_not_scored(runner, tmp_path):
+    for row in range(40):
+        path = tmp_path / "photos" / "abc"[row % 3] / f"{row}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encode(np.full((2, 2, 3), 100 + (50 + row) * np.eye(3)[row % 3], np.uint8)))
+    model = onnx.load(brightest_channel(runner, tmp_path / "a.onnx", 0))
+    model.producer_name = "effbench"
+    onnx.helper.set_model_props(model, {"origin": json.dumps({"data": "photos"})})
+    onnx.save(model, "a.onnx")
+    trained = runner.cost(HashedFile.read(tmp_path / "a.onnx"), 1)
+    other = brightest_channel(runner, tmp_path / "b.onnx", 0)
+
+    held_out, every = (
+        effbench.check(path, against=path, data="photos", max_accuracy_drop=0).findings[1] for path in (trained, other)
+    )
+
+    assert every.estimate.high == pytest.approx(100 * 1.96 / (40 + 2), rel=0.001)
+    assert held_out.estimate.high > 2 * every.estimate.high
 
 
 def test_a_list_of_conditions_is_checked_one_by_one(runner):

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from effbench.arguments import Measuring, image_size, listed
 from effbench.errors import InputError
@@ -14,10 +14,6 @@ from effbench.gate.rules import Rules
 from effbench.profiling import image_options
 from effbench.progress import Progress
 from effbench_devices.station import Station, connect
-from effbench_methods.plain import Framing
-
-if TYPE_CHECKING:
-    from effbench.data.dataset import Dataset
 
 
 def check(
@@ -85,11 +81,18 @@ def check(
         from effbench.gate.sitting import Sitting
 
         pair = None if against is None else lineup.pair(path, Path(against))
+        lineups = {station: pair or lineup.of_run(path, station.device.name, variants) for station in stations}
+        dataset = None
+        if data is not None:
+            from effbench.scoring import open_for_scoring
+
+            files = [entrant.path for entrants in lineups.values() for entrant in entrants]
+            dataset = open_for_scoring(data, files, framing, classes)
         sitting = Sitting(
-            lineups={station: pair or lineup.of_run(path, station.device.name, variants) for station in stations},
+            lineups=lineups,
             how=how,
             rules=rules,
-            dataset=None if data is None else _open(data, framing, classes),
+            dataset=dataset,
             preprocessing=preprocessing,
             size=size,
             scratch=Path(stack.enter_context(TemporaryDirectory(prefix="effbench-"))),
@@ -105,12 +108,6 @@ def check(
         # Written in place, since a CI system may hold the file open, and it may be /dev/stdout.
         file.write_text(getattr(outputs, form)(verdict), encoding="utf-8")
     return verdict
-
-
-def _open(data: str | Path, framing: Framing, classes: str | Path | Sequence[str] | None) -> "Dataset":
-    from effbench.data import open_dataset
-
-    return open_dataset(data, pretrained=True, framing=framing, classes=classes)
 
 
 def _import_the_rest() -> None:
