@@ -30,11 +30,11 @@ def opened(browser, folder, **options):
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda r: r.url == address or r.url.startswith(("data:", "blob:")) or faults.append(r.url))
         page.goto(address)
-        assert not faults
+        assert not faults, faults
         if options.get("java_script_enabled", True):
             settled(page)
         yield page
-    assert not faults
+    assert not faults, faults
 
 
 def settled(page):

@@ -356,7 +356,7 @@ function drawFronts() {
   }));
   const floors = sections.map((section) => section.floor);
   const range = accuracyRange(traces.flatMap((trace) => trace.y), floors.includes(null) ? null : Math.min(...floors));
-  const more = { showlegend: true, legend: { orientation: "h", xref: "container", y: 1.02, yanchor: "bottom", font: { size: 11 } }, height: 360 + 20 * sections.length };
+  const more = { showlegend: true, legend: { orientation: "h", y: 1.02, yanchor: "bottom", font: { size: 11 } }, height: 360 + 20 * sections.length };
   $("fronts").style.height = `${more.height}px`;
   return draw($("fronts"), traces, { title: AXES.latency.title, values: traces.flatMap((trace) => trace.x) }, { title: AXES.top1.title, ...range }, more);
 }
