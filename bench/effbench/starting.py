@@ -154,13 +154,13 @@ def find_start(
         progress.say(note)
     return Start(
         dataset=dataset and dataset.framed(framing),
-        data=dataset and str(data or dataset.name),
+        data=str(data or dataset.name) if dataset else None,
         shape=shape,
         classes=names,
         framing=framing,
         model=model,
         weights=file,
-        published=published and published.name,
+        published=published.name if published else None,
         factory_digest=found.digest,
         mean=channel_values(mean, "--mean", shape.channels),
         std=channel_values(std, "--std", shape.channels),

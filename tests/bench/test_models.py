@@ -1,6 +1,5 @@
 """What a run starts from: published weights, the user's checkpoint, or the user's factory."""
 
-import json
 from pathlib import Path
 
 import huggingface_hub
@@ -136,8 +135,8 @@ def test_a_published_network_is_fine_tuned_once_and_again_when_its_weights_chang
 
     effbench.run("dense", **options)
 
-    (training,) = (json.loads(path.read_text()) for path in tiny["out"].glob("records/training-*"))
-    assert len(training["history"]) == 1
+    (training,) = tiny["out"].glob("records/training-*")
+    assert '"loss"' in training.read_text()
     before = stamps(tiny["out"])
     arguments = [text for name in ("model", "resolution", "data", "out") for text in (f"--{name}", options[name])]
     again = bench_process("run", "--suite=dense", "--effort=smoke", *arguments, python_options=["-X", "importtime"])

@@ -91,7 +91,7 @@ def _digest(model: str, network: nn.Module) -> str:
         digest.update(source)
     attributes = (value for layer in network.modules() for value in vars(layer).values() if isinstance(value, Tensor))
     for tensor in (*network.parameters(), *network.buffers(), *attributes):
-        digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy())
+        digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

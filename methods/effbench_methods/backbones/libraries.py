@@ -72,6 +72,7 @@ def _timm_network(
     name: str, spec: ImageSpec, published: Mapping[str, Tensor] | None, settings: dict[str, Any]
 ) -> nn.Module:
     import timm
+    from timm.layers.patch_embed import PatchEmbed
 
     usual = timm.models.get_pretrained_cfg(name)
     if usual and usual.fixed_input_size:
@@ -85,7 +86,7 @@ def _timm_network(
     if network.num_classes != len(spec.classes):
         network.reset_classifier(len(spec.classes))
     for layer in network.modules():
-        if isinstance(layer, timm.layers.PatchEmbed) and any(
+        if isinstance(layer, PatchEmbed) and any(
             side % patch for side, patch in zip((spec.height, spec.width), layer.patch_size, strict=True)
         ):
             raise MethodError(

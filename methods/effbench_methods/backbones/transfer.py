@@ -28,7 +28,8 @@ def adapt(network: nn.Module, spec: ImageSpec, batches: Iterable[tuple[Tensor, T
     assert isinstance(head, Layer)
     norms = (m for m in network.modules() if isinstance(m, nn.BatchNorm2d) and m.affine and m.track_running_stats)
     moments: dict[nn.Module, list[Tensor]] = {norm: [] for norm in norms}
-    features, labels = [], []
+    features: list[Tensor] = []
+    labels: list[Tensor] = []
 
     def keep_features(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         values = inputs[0].movedim(1, -1) if isinstance(head, nn.Conv2d) else inputs[0]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from effbench_methods.interface import Variant
+from effbench_methods.training.batches import NoImages
 from effbench_methods.training.loop import Trainer
 from effbench_methods.training.norms import reestimate_norms
 from effbench_methods.training.objective import Objective
@@ -27,7 +28,9 @@ class Dense:
 
     def extract(self, network: nn.Module, choice: str, trainer: Trainer) -> Variant:
         plain = deepcopy(network).eval()
-        if _trains(trainer):
+        # A supernet's statistics are mixed over its subnets, and fit none of them.
+        mixed = getattr(network, "shares_norms", False) and not isinstance(trainer.batches, NoImages)
+        if _trains(trainer) or mixed:
             # Running averages lag behind a short training, which would flatter every variant beside the reference.
             reestimate_norms(plain, trainer)
         return Variant(plain)

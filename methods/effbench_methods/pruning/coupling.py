@@ -52,11 +52,12 @@ def _groups(network: nn.Module, image: Tensor) -> list[Group]:
             continue
         narrow = graph.get_pruner_of_module(layer).prune_out_channels
         reached = _reached(graph.module2node[layer], narrow)
-        seen |= {node.module for node, step in reached if graph.is_out_channel_pruning_fn(step)}
-        if all(node.type in _PASSING or _mixes(node.module) or _is_channelwise(node.module) for node, _ in reached):
-            width = len(layer.get_parameter("weight"))
-            group = _group(graph, graph.get_pruning_group(layer, narrow, range(width)), width, names)
-            groups += [group] if group else []
+        width = len(layer.get_parameter("weight"))
+        if not all(n.type in _PASSING or _mixes(n.module) or _is_channelwise(n.module) for n, _ in reached):
+            seen |= {node.module for node, step in reached if graph.is_out_channel_pruning_fn(step)}
+        elif group := _group(graph, graph.get_pruning_group(layer, narrow, range(width)), width, names):
+            groups.append(group)
+            seen |= set(map(network.get_submodule, group.writers))
     return groups
 
 

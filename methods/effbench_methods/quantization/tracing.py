@@ -79,7 +79,7 @@ def _make_module(traced: fx.GraphModule, node: fx.Node) -> None:
     """Subclasses, such as timm's norm with an activation, are traced into functions of stored tensors."""
     defaults = _SIGNATURES[node.target]
     given = defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
-    source = given.pop("input")
+    source: Any = given.pop("input")
     stored = {name: value for name, value in given.items() if isinstance(value, fx.Node)}
     if any(each.op != "get_attr" for each in node.all_input_nodes if each is not source):
         return  # Its weights are computed, so they stay float.
