@@ -9,12 +9,14 @@ import onnx
 import pytest
 import torch
 import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 from effbench import graph
 from effbench_methods import resize_rule
 from effbench_methods.errors import VariantError
-from effbench_methods.export import Exporter
+from effbench_methods.export import Exporter, qdq
 from effbench_methods.interface import Variant
 from effbench_methods.plain import FileFormat, Framing
 from effbench_methods.training.loop import seeded
@@ -104,6 +106,20 @@ def test_the_reduced_range_cannot_overflow_a_16_bit_sum(resnet, scheme, largest)
     }
 
 
+@given(seed=st.integers(0, 10_000), side=st.integers(1, 7), sparsity=st.floats(0, 0.9))
+def test_rounding_keeps_each_windows_sum_its_zeros_and_its_range(seed, side, sparsity):
+    rng, shape = np.random.default_rng(seed), (4, 3, side, side)
+    steps = (rng.normal(0, 80, shape).clip(-127, 127) * (rng.random(shape) > sparsity)).astype(np.float32)
+
+    integers = qdq.rounded(steps)
+
+    assert np.array_equal(integers, np.rint(integers))
+    assert np.abs((integers - steps).sum((2, 3))).max() <= 0.501
+    assert np.abs(integers - steps).max() < 1
+    assert np.abs(integers).max() <= 127
+    assert not integers[steps == 0].any()
+
+
 def test_a_channel_whose_weights_have_decayed_keeps_its_bias_in_int8():
     with seeded(0), torch.no_grad():
         network = nn.Sequential(nn.Conv2d(1, 10, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
@@ -122,6 +138,24 @@ def test_a_vision_transformer_exports_in_float_and_int8(transformer, tmp_path):
     assert "MatMulIntegerToFloat" in kernels(exporter.file(int8("u8s8")), tmp_path)
     block_macs = 17 * (4 * 32 * 32 + 2 * 32 * 64) + 2 * 17 * 17 * 32
     assert graph.census(model, (1, 1, 28, 28)).macs == 3 * 784 + 16 * 32 * 147 + 2 * block_macs + 320
+
+
+def test_a_patch_embedding_and_a_layer_with_huge_outliers_stay_float_in_int8():
+    with seeded(0), torch.no_grad():
+        layers = [nn.Linear(49, 512), nn.Linear(512, 16), nn.ReLU(), nn.Linear(16, 10)]
+        network = nn.Sequential(nn.Conv2d(1, 64, 4, 4), nn.Flatten(2), *layers, nn.Flatten())
+        network[0].weight[0] *= 30  # One token has one huge value, which the next layer ignores.
+        layers[0].weight[0] *= 3000
+        layers[1].weight[:, 0] = 0
+
+    content = exporter_of(network).file(int8("u8s7"))
+
+    stored = onnx.load_from_string(content).graph.initializer
+    matrices = {
+        tuple(tensor.dims): tensor.data_type == onnx.TensorProto.INT8 for tensor in stored if len(tensor.dims) > 1
+    }
+    assert [matrices[shape] for shape in [(64, 1, 4, 4), (49, 512), (512, 16), (16, 10)]] == [False, True, False, True]
+    assert relative_error(content, network) < 0.05
 
 
 def test_a_float16_file_with_pytorchs_attention_loads_on_a_processor(transformer, tmp_path):

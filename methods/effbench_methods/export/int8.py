@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from copy import deepcopy
+from itertools import product
 
 import numpy as np
 import onnx
@@ -15,23 +16,42 @@ from effbench_methods.plain import Int8Scheme
 _COMBINING = {"Add", "Concat", "AveragePool", "GlobalAveragePool"}  # Integer kernels that rescale their output.
 _COPYING = {"MaxPool", "Pad", "Slice", "Flatten"}  # Their output keeps the input's grid.
 _CLAMPS = {"Relu", "Clip"}
+_LEAST_PATCH_PX = 4
+_OUTLIER_RATIO = 100  # Of the peak to the root mean square. Ordinary values would have only a step or two.
 _MOST_VALUES = 5_000_000  # Of input: 33 photos, whose many pixels find the ranges as well as 128 do.
 _LEAST_IMAGES = 16
 _VALUES_PER_RUN = 100_000  # Of input. Small batches keep the activations in the processor's cache.
 
 
 def quantize(model: onnx.ModelProto, pixels: NDArray[np.float32], scheme: Int8Scheme) -> onnx.ModelProto:
-    """Min-max ranges for each activation, and symmetric ranges for each output channel of a weight."""
+    """Min-max ranges for each activation, and symmetric ranges for each output channel of a weight.
+
+    Two kinds of layer stay float, being little of a transformer's work and most of its error in int8: the patch
+    embedding, and a linear layer whose input has huge outliers.
+    """
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    sources, relus = _plan(model.graph, set(constants))
+    layers = [node for node in model.graph.node if weight_axis(node) is not None and node.input[1] in constants]
+    if layers and _cuts_patches(layers[0]):
+        del constants[layers[0].input[1]]
+    products = [node for node in layers if node.op_type == "MatMul"]
     enough = pixels[: max(_LEAST_IMAGES, _MOST_VALUES // pixels[0].size)]
-    ranges = _calibrate(model, sorted(set(sources.values())), enough)
+    tensors = sorted(set(_plan(model.graph, set(constants))[0].values()))
+    ranges, typical = _calibrate(model, tensors, sorted({node.input[0] for node in products}), enough)
+    for node in products:
+        if node.input[0] in ranges and max(map(abs, ranges[node.input[0]])) > _OUTLIER_RATIO * typical[node.input[0]]:
+            constants.pop(node.input[1], None)
+    sources, relus = _plan(model.graph, set(constants))
     activations = {tensor: activation_grid(*ranges[source], scheme) for tensor, source in sources.items()}
     weights: dict[str, Grid] = {}
     for node in model.graph.node:
         if (axis := weight_axis(node)) is not None and node.input[1] in constants:
             weights[node.input[1]] = weight_grid(onnx.numpy_helper.to_array(constants[node.input[1]]), axis, scheme)
     return insert_quantizers(model, activations, weights, relus, scheme)
+
+
+def _cuts_patches(node: onnx.NodeProto) -> bool:
+    sizes = {attribute.name: list(attribute.ints) for attribute in node.attribute}
+    return min(sizes.get("strides", [1])) >= _LEAST_PATCH_PX and sizes["strides"] == sizes.get("kernel_shape")
 
 
 def _plan(graph: onnx.GraphProto, constants: set[str]) -> tuple[dict[str, str], set[str]]:
@@ -68,17 +88,22 @@ def _adds_only_zeros(node: onnx.NodeProto) -> bool:
 
 
 def _calibrate(
-    model: onnx.ModelProto, tensors: list[str], pixels: NDArray[np.float32]
-) -> dict[str, tuple[float, float]]:
+    model: onnx.ModelProto, ranged: list[str], sized: list[str], pixels: NDArray[np.float32]
+) -> tuple[dict[str, tuple[float, float]], dict[str, float]]:
+    """The lowest and highest value of each tensor in `ranged`, and the root mean square of each in `sized`."""
+    probes = [*product(ranged, ["ReduceMin", "ReduceMax"]), *product(sized, ["ReduceSumSquare", "Size"])]
     probed = deepcopy(model)
     del probed.graph.output[:]
-    for tensor in tensors:
-        for reduction in ("ReduceMin", "ReduceMax"):
-            name = f"{tensor}/{reduction}"
-            probed.graph.node.append(helper.make_node(reduction, [tensor], [name], keepdims=0))
-            probed.graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, []))
+    for tensor, operator in probes:
+        probed.graph.node.append(helper.make_node(operator, [tensor], [f"{tensor}/{operator}"]))
+        probed.graph.output.append(helper.make_empty_tensor_value_info(f"{tensor}/{operator}"))
+    if not probes:
+        return {}, {}
     session = open_session(probed.SerializeToString())
     batch_size = max(1, _VALUES_PER_RUN // pixels[0].size)
     runs = [session.run(None, {"image": pixels[at : at + batch_size]}) for at in range(0, len(pixels), batch_size)]
-    seen = np.reshape(runs, (len(runs), len(tensors), 2))
-    return {tensor: (float(seen[:, i, 0].min()), float(seen[:, i, 1].max())) for i, tensor in enumerate(tensors)}
+    seen = {probe: [run[index].item() for run in runs] for index, probe in enumerate(probes)}
+    return (
+        {tensor: (min(seen[tensor, "ReduceMin"]), max(seen[tensor, "ReduceMax"])) for tensor in ranged},
+        {tensor: (sum(seen[tensor, "ReduceSumSquare"]) / sum(seen[tensor, "Size"])) ** 0.5 for tensor in sized},
+    )

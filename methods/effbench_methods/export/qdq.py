@@ -51,6 +51,22 @@ def weight_axis(node: onnx.NodeProto) -> int | None:
     return {"Conv": 0, "MatMul": -1}.get(node.op_type)
 
 
+def rounded(steps: NDArray[np.float32]) -> NDArray[np.float32]:
+    """To the nearest integers, but so that each filter's window keeps its sum.
+
+    Neighbouring pixels are alike, so a window's errors add up where they do not cancel.
+    """
+    if steps.ndim < 3:
+        return np.rint(steps)
+    windows = steps.reshape(-1, steps[0, 0].size)
+    integers = np.rint(windows)
+    excess = np.rint((integers - windows).sum(axis=1, keepdims=True))
+    direction = np.sign(excess)
+    ranks = np.argsort(np.argsort((windows - integers) * direction, axis=1), axis=1)  # The cheapest to move come first.
+    moved: NDArray[np.float32] = integers - direction * (ranks < np.abs(excess))
+    return moved.reshape(steps.shape)
+
+
 def insert_quantizers(
     model: onnx.ModelProto,
     activations: Mapping[str, Grid],
@@ -109,7 +125,7 @@ class _Writer:
             bias_scale = scale * input_grid.scale
             node.input[2] = self._stored(np.rint(bias / bias_scale).astype(np.int32), [bias_scale], axis=0)
         shape = [-1 if axis == grid.axis else 1 for axis in range(weight.ndim)]
-        integers = np.rint(weight / scale.reshape(shape)).astype(np.int8)
+        integers = rounded(weight / scale.reshape(shape)).astype(np.int8)
         node.input[1] = self._stored(integers, [scale, grid.zero_point], grid.axis)
 
     def finish(self) -> None:
