@@ -103,11 +103,21 @@ def _constant_steps(name: str, producers: Mapping[str, NodeProto], constants: Co
     wanted = [name]
     while wanted:
         if (each := wanted.pop()) and each not in constants:
-            if each not in producers or len(nodes) > _MAX_CONSTANT_STEPS:
+            if each not in producers or _subgraphs(producers[each]) or len(nodes) > _MAX_CONSTANT_STEPS:
                 return []
             nodes.append(producers[each])
             wanted += producers[each].input
     return list({id(node): node for node in reversed(nodes)}.values())
+
+
+def _subgraphs(node: NodeProto) -> list[onnx.GraphProto]:
+    """The branches of an If, or the body of a loop. They read tensors that are not among the node's inputs."""
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _multiplies_inside(node: NodeProto) -> bool:
+    inner = (each for graph in _subgraphs(node) for each in graph.node)
+    return any(each.op_type in _WEIGHT_INPUT or _multiplies_inside(each) for each in inner)
 
 
 def _evaluate(nodes: list[NodeProto], constants: Mapping[str, TensorProto], model: onnx.ModelProto) -> TensorProto:
@@ -126,6 +136,8 @@ def _macs(model: onnx.ModelProto) -> int | None:
     shapes = {name: shape for name, shape in sizes.items() if all(shape)}
     total = 0
     for node in model.graph.node:
+        if _multiplies_inside(node):  # The count depends on which way the file goes.
+            return None
         if node.op_type not in _WEIGHT_INPUT:
             continue
         source, result = shapes.get(node.input[0]), shapes.get(node.output[0])

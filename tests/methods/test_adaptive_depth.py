@@ -276,6 +276,8 @@ def test_one_file_with_shared_weights_computes_every_variant(model, tmp_path):
     file, whole = onnx.load_from_string(content), exported(network, "F" * len(network.stages))
     onnx.checker.check_model(file, full_check=True)
     assert len(content) < 1.1 * whole.ByteSize()
+    file.graph.initializer.append(onnx.numpy_helper.from_array(feeds["skip"], "skip"))
+    assert graph.census(file, (1, 1, 28, 28)).macs is None  # And not those of the part outside the branches.
     # What runs whatever the flags is the base-net and no more.
     always, base = ([n.op_type for n in m.graph.node] for m in (file, exported(network, "T" * len(network.stages))))
     assert [always.count(op) for op in ("If", "Conv", "MatMul")] == [len(skips), *map(base.count, ("Conv", "MatMul"))]
