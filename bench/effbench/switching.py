@@ -31,22 +31,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SwitchableRecord:
-    path: str  # Relative to the run's folder.
-    sha256: str
-    size_bytes: int
+    path: str = ""  # Relative to the run's folder. Empty where the method offers no such file.
+    sha256: str = ""
+    size_bytes: int = 0
 
 
 def write(task: Task, candidate: Candidate, fitted: Fitted, materials: Materials) -> list[Failure]:
-    """Where the method offers one. Call it before the variants are exported, since they mark the work as done."""
+    """Where the method offers one. A failure leaves no record, so the next run tries again."""
     from effbench.exporting import origin_of
     from effbench_methods.export import CHECKED_IMAGES, Exporter
     from effbench_methods.interface import Variant
     from effbench_methods.training.resizing import resized
 
     slot, offer = _slot(task, candidate), getattr(fitted.method, "switchable", None)
-    if slot is None or offer is None or candidate.choices or _held(slot):
+    if slot is None or not is_lost(task, candidate):
         return []
-    if (network := offer(fitted.network, fitted.trainer)) is None:
+    if offer is None or candidate.choices or (network := offer(fitted.network, fitted.trainer)) is None:
+        slot.write(SwitchableRecord())
         return []
     name, spec = candidate.variant("switchable"), materials.spec
     height, width = fitted.resolution or (spec.height, spec.width)
@@ -68,9 +69,9 @@ def write(task: Task, candidate: Candidate, fitted: Fitted, materials: Materials
 
 
 def is_lost(task: Task, candidate: Candidate) -> bool:
-    """Whether the file was made once, and has been removed or changed since."""
+    """Whether the file may still have to be made: for the first time, or because it has been removed or changed."""
     slot = _slot(task, candidate)
-    return slot is not None and slot.read() is not None and _held(slot) is None
+    return slot is not None and slot.read() != SwitchableRecord() and _held(slot) is None
 
 
 def notes(

@@ -42,10 +42,12 @@ def test_the_copy_that_is_timed_runs_the_variant_and_keeps_its_branches(smoke_ru
     assert support.kernels(timed, tmp_path).count("If") == 3
 
 
-def test_a_lost_switchable_file_is_made_again_and_nothing_else_is(moved_run):
+@pytest.mark.parametrize("also_lost", ["nothing", "records/switchable-*"])
+def test_a_lost_switchable_file_is_made_again_and_nothing_else_is(moved_run, also_lost):
     (path,) = moved_run.glob("models/switchable/*.onnx")
     statics = stamps(moved_run, "models/*.onnx")
-    path.unlink()
+    for lost in (path, *moved_run.glob(also_lost)):
+        lost.unlink()
 
     effbench.run("adaptive-depth", effort="smoke", out=moved_run, quiet=True)
 
