@@ -138,3 +138,15 @@ def test_a_padded_shortcut_computes_the_same_in_training_and_in_evaluation():
     shortcut, x = PaddedShortcut(4), torch.arange(2 * 4 * 5 * 5.0).view(2, 4, 5, 5)
     assert torch.equal(shortcut.train()(x), shortcut.eval()(x))
     assert torch.equal(shortcut(x)[:, 2:6], x[:, :, ::2, ::2])
+
+
+def test_a_network_with_a_tensor_of_five_dimensions_trains_channels_last(tmp_path):
+    network, trainer = support.fresh().network, support.trainer(tmp_path)
+    network.register_buffer("volume", torch.zeros(1, 2, 3, 4, 5))
+    with trainer.hardware.holding(network):
+        assert network.layer1[0].conv1.weight.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_cosine_schedule_warms_up_and_falls_to_nothing():
+    recipe = Recipe(epochs=1, schedule="cosine")
+    assert [rate_factor(recipe, at) for at in (0.02, 0.04, 0.52, 1)] == pytest.approx([0.5, 1, 0.5, 0])

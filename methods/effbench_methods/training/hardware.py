@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +43,9 @@ class Hardware:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False)
 
     def placed(self, network: nn.Module) -> nn.Module:
-        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for tensor in chain(network.to(self.device).parameters(), network.buffers()):
+            if tensor.ndim == 4:  # Module.to would try tensors of five dimensions too, and fail.
+                tensor.data = tensor.data.to(memory_format=torch.channels_last)
         return network
 
     @contextmanager
