@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from effbench import atomic, keys
+from effbench import keys
 from effbench_devices.errors import JobFailedError
 from effbench_devices.station import Condition, Station
 from effbench_devices.tables import CostTable
@@ -120,4 +120,4 @@ class _Guide:
             yield on_step
 
     def keep(self, name: str, content: bytes) -> None:
-        atomic.write(self.task.folder.path / "search" / f"{self.candidate.name}-{name}", content)
+        self.task.folder.publish({f"search/{self.candidate.name}-{name}": content})

@@ -1,6 +1,6 @@
 """Once-for-All against the official code and against careful measurements.
 
-python -m tests.benchmarks.once_for_all search | scoring     with the `ofa` package importable
+python -m tests.benchmarks.once_for_all search | scoring | equivalence     with the `ofa` package importable
 python -m tests.benchmarks.once_for_all export FOLDER        100 subnets, as files that would ship
 python -m tests.benchmarks.once_for_all table FOLDER         a new table against those
 python -m tests.benchmarks.once_for_all suite
@@ -28,6 +28,7 @@ from tests.benchmarks.support import BENCH, command_s, public_data, scratch
 
 SPACE = "mobilenetv3-w1.2"
 BUDGETS_MS = (15, 20, 25, 33, 50)
+MOBILE = {"ks_list": [3, 5, 7], "expand_ratio_list": [3, 4, 6], "depth_list": [2, 3, 4]}
 UNSEEN = 100
 CAREFUL_PASSES = 8
 
@@ -90,10 +91,12 @@ def scoring(side=160, calibration=200, validation=400, subnets=3):
     from effbench_methods.training.loop import Trainer
 
     official_tutorial()
+    from ofa.imagenet_classification.elastic_nn.modules.dynamic_op import DynamicSeparableConv2d
     from ofa.imagenet_classification.elastic_nn.networks import OFAMobileNetV3
     from ofa.imagenet_classification.elastic_nn.utils import set_running_statistics
 
-    theirs = OFAMobileNetV3(width_mult=1.2, ks_list=[3, 5, 7], expand_ratio_list=[3, 4, 6], depth_list=[2, 3, 4])
+    DynamicSeparableConv2d.KERNEL_TRANSFORM_MODE = 1
+    theirs = OFAMobileNetV3(width_mult=1.2, **MOBILE)
     ours = Supernet(SPACE, 3, 1000)
     ours.load_state_dict(ours.own_names(theirs.state_dict()))
     images = np.random.default_rng(0).integers(256, size=(validation, side, side, 3), dtype=np.uint8)
@@ -120,6 +123,35 @@ def scoring(side=160, calibration=200, validation=400, subnets=3):
     times_s = np.sum([[timed(partial(way, genes))[1] for way in ways.values()] for genes in population], axis=0)
     for name, time_s in zip(ways, times_s, strict=True):
         print(f"{name}: {time_s / subnets:.2f} s a subnet, {times_s[0] / time_s:.2f}x the official rate")
+
+
+def equivalence():
+    """The official supernets' weights load strictly, and a random subnet computes the same in both."""
+    import torch
+
+    from effbench_methods.once_for_all.supernet import Supernet
+    from tests.methods.support import scramble_norms
+
+    official_tutorial()
+    from ofa.imagenet_classification.elastic_nn import modules, networks
+
+    modules.dynamic_op.DynamicSeparableConv2d.KERNEL_TRANSFORM_MODE = 1
+    resnet = {"depth_list": [0, 1, 2], "expand_ratio_list": [0.2, 0.25, 0.35], "width_mult_list": [0.65, 0.8, 1.0]}
+    for name, build in {
+        SPACE: partial(networks.OFAMobileNetV3, width_mult=1.2, **MOBILE),
+        "proxyless-w1.3": partial(networks.OFAProxylessNASNets, width_mult=1.3, **MOBILE),
+        "resnet50": partial(networks.OFAResNets, **resnet),
+    }.items():
+        theirs, ours = scramble_norms(build()).train().requires_grad_(False), Supernet(name, 3, 1000)
+        for key, values in theirs.named_parameters():
+            if key.endswith("_matrix"):
+                values.add_(0.2 * torch.randn_like(values))
+        ours.load_state_dict(ours.own_names(theirs.state_dict()))
+        genes, images = ours.space().sample(np.random.default_rng(0), 1)[0], torch.randn(4, 3, 72, 72)
+        theirs.set_active_subnet(**ours.space().arch(genes))
+        subnet = ours.subnet(genes).train().requires_grad_(False)  # Batch statistics keep the image in the logits.
+        theirs.classifier.eval(), subnet.classifier.eval()
+        print(f"{name}: logits differ by {(theirs(images) - subnet(images)).abs().max():.1e}")
 
 
 def export(folder):
@@ -187,4 +219,4 @@ def suite():
 
 
 if __name__ == "__main__":
-    {work.__name__: work for work in (search, scoring, export, table, suite)}[sys.argv[1]](*sys.argv[2:])
+    {work.__name__: work for work in (search, scoring, equivalence, export, table, suite)}[sys.argv[1]](*sys.argv[2:])

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from effbench import atomic
 from effbench.errors import InputError
 from effbench.folder import RunFolder
 from effbench.quantities import Unit, amount
@@ -80,7 +79,7 @@ def search(
     found = Found(rows_of(sources, front[front.top1_pct.argmax(keepdims=True)] if limits else front), sources.notes)
     if folder:
         with folder.claimed():
-            atomic.write(folder.path / "results.csv", csv_text(found.rows).encode())
+            folder.publish({"results.csv": csv_text(found.rows).encode()})
     return found
 
 

@@ -1,6 +1,7 @@
 """`bench table`: what each block of a space costs on a device."""
 
 import tempfile
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from effbench.errors import InputError
 from effbench.progress import Progress
 from effbench_devices import tables
 from effbench_devices.errors import DeviceError
+from effbench_devices.station import Condition
 from effbench_devices.tables import CostTable
 from effbench_methods import backbones
 from effbench_methods.once_for_all.names import SPACES
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
     from effbench_methods.interface import Catalogue
 
 ADAPTIVE_DEPTH = "adaptive-depth"
-_CSV_HEADER = b"block,latency_ms,"
 
 
 def cost_table(
@@ -45,44 +46,46 @@ def cost_table(
     backbones.check_name(model or backbones.DEFAULT)
     if len(how.devices()) > 1 or len(how.conditions()) > 1:
         raise InputError("A table is for one --device, --batch, --threads and --fps. Make one for each.")
-    _check_outputs(Path(out) if out else None, Path(csv) if csv else None)
+    name = f"{space}:{model or backbones.DEFAULT}" if space == ADAPTIVE_DEPTH else space
+    setting = name, how.devices()[0].name, how.conditions()[0]
+    _check_outputs(Path(out) if out else None, Path(csv) if csv else None, setting)
     if find_spec("torch") is None:
         raise InputError("bench table needs PyTorch on this machine, though not on a board. Install torch.")
     progress = Progress(quiet)
     with how.stations(progress) as (station,):
-        from effbench.table import csv_text
         from effbench.tabulating.building import measure
 
         table = measure(_catalogue(space, model, data, size, progress), station, how.conditions()[0], progress)
     if out:
         atomic.write(Path(out), table.json)
     if csv:
-        atomic.write(Path(csv), csv_text(table.rows).encode())
+        atomic.write(Path(csv), _csv(table))
     return table
 
 
-def _check_outputs(out: Path | None, csv: Path | None) -> None:
-    """An earlier table may be replaced, and nothing else."""
+def _check_outputs(out: Path | None, csv: Path | None, setting: tuple[str, str, Condition]) -> None:
+    """Only an earlier table of the same space, device and condition is replaced, with its CSV if that is unedited."""
     if out and (out.suffix.lower() == ".csv" or (csv and out.resolve() == csv.resolve())):
         raise InputError(f"{out} would hold the JSON that bench search reads. For a spreadsheet, add --csv FILE.csv.")
-    for path, is_table in ((out, _is_json_table), (csv, _is_csv_table)):
-        if path and path.exists() and not (path.is_file() and is_table(path)):
-            raise InputError(f"{path} is not a table of effbench's, and would be lost. Choose another name.")
-        if path:  # A folder that cannot be written must not wait for the end of the measuring.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=path.parent).close()
+    replaceable = {}
+    with suppress(DeviceError):
+        earlier = tables.read(out) if out and out.is_file() else None
+        if earlier and (earlier.space, earlier.device, earlier.condition) == setting:
+            replaceable = {out: earlier.json, csv: _csv(earlier)}
+    for path in filter(None, (out, csv)):
+        if path.exists() and not (path.is_file() and path in replaceable and path.read_bytes() == replaceable[path]):
+            raise InputError(
+                f"{path} is not an earlier run of this very table, and would be lost. Choose another name."
+            )
+        # A folder that cannot be written must not wait for the end of the measuring.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
 
 
-def _is_json_table(path: Path) -> bool:
-    try:
-        return bool(tables.read(path))
-    except DeviceError:
-        return False
+def _csv(table: CostTable) -> bytes:
+    from effbench.table import csv_text
 
-
-def _is_csv_table(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_CSV_HEADER)) == _CSV_HEADER
+    return csv_text(table.rows).encode()
 
 
 def _catalogue(
@@ -96,7 +99,7 @@ def _catalogue(
     from effbench_methods.once_for_all.space import Images
 
     if name == ADAPTIVE_DEPTH:
-        start = find_start(data, model, NO_WEIGHTS, None, None, size and size[::-1], progress)
+        start = find_start(data, model or backbones.DEFAULT, NO_WEIGHTS, None, None, size and size[::-1], progress)
         shape = start.shape
         return adaptive_depth.catalogue_of(start.model, (shape.channels, shape.height, shape.width, len(start.classes)))
     images = spaces.usual_images(name)

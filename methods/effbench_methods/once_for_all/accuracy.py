@@ -51,7 +51,8 @@ class Predictor:
         for index, (weight, bias) in enumerate(self.layers):
             x = (np.maximum(x, 0, out=x) if index else x) @ weight.T
             x += bias
-        return 100 * x[:, 0].astype(float)
+        top1_pct: Values = 100 * x[:, 0].astype(float)
+        return top1_pct
 
 
 @dataclass(frozen=True, slots=True)

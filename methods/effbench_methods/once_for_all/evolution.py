@@ -37,8 +37,8 @@ class Front:
         return Front(self.genes[rows], self.top1_pct[rows], self.costs[rows])
 
     def __add__(self, other: "Front") -> "Front":
-        parts = zip((self.genes, self.top1_pct, self.costs), (other.genes, other.top1_pct, other.costs), strict=True)
-        return Front(*(np.concatenate(pair) for pair in parts))
+        genes, costs = np.vstack([self.genes, other.genes]), np.vstack([self.costs, other.costs])
+        return Front(genes, np.hstack([self.top1_pct, other.top1_pct]), costs)
 
     def undominated(self) -> "Front":
         """Of equal subnets, one is kept."""
@@ -58,7 +58,7 @@ class Front:
         return ordered[kept]
 
     def within(self, limits: Sequence[float]) -> "Front":
-        return self[(self.costs <= limits).all(1)]
+        return self[np.flatnonzero((self.costs <= limits).all(1))]
 
 
 def scored(population: Genes, top1_pct: Values, costs: Sequence[Summed]) -> Front:
@@ -103,7 +103,8 @@ def evolve(
 def _parents(rng: np.random.Generator, level: Values, count: int, towards_best: bool) -> NDArray[np.intp]:
     """Evenly along the logarithm of the cost, however thickly the front is settled."""
     shares = rng.power(6 if towards_best else 1, count)
-    return np.searchsorted(level, level[0] + shares * (level[-1] - level[0])).clip(max=len(level) - 1)
+    rows: NDArray[np.intp] = np.searchsorted(level, level[0] + shares * (level[-1] - level[0]))
+    return np.minimum(rows, len(level) - 1)
 
 
 def _bred(rng: np.random.Generator, space: Space, genes: Genes, parents: NDArray[np.intp]) -> Genes:
