@@ -94,6 +94,8 @@ def test_the_front_follows_the_cost_the_method_and_the_device_and_the_table_sort
 
 def test_it_fits_a_phone_follows_dark_mode_and_reads_without_scripts(chromium, run):
     with opened(chromium, run, color_scheme="dark", **browser.PHONE) as page:
+        page.locator("#fronts").scroll_into_view_if_needed()
+        page.wait_for_selector("#fronts .point")
         assert page.evaluate("document.documentElement.scrollWidth") == browser.PHONE["viewport"]["width"]
         for element, style in [("body", "backgroundColor"), ("#front .main-svg", "backgroundColor")]:
             assert page.evaluate(f"getComputedStyle(document.querySelector('{element}')).{style}") == "rgb(20, 23, 27)"

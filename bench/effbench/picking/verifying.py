@@ -47,8 +47,8 @@ class Verifier:
                 energy = None
                 if self.with_energy and member is point:
                     energy = msgspec.convert(self.station.run("energy", files[-1:], self.condition), EnergyRecord)
-                kept = {} if energy else {"energy_mj": member.energy_mj, "power_w": member.power_w}
-                fresh.append(replace(member, **costs(timing, energy, self.condition) | kept))
+                now = replace(member, **costs(timing, energy, self.condition))
+                fresh.append(now if energy else replace(now, energy_mj=member.energy_mj, power_w=member.power_w))
         return fresh[-1].beside(fresh[0]), fresh[0]
 
 

@@ -56,7 +56,8 @@ def side_by_side(results: Results, most: int) -> Table | None:
     points = [point for section in sections for point in by_speed(section.points)]
     named = [point for section in sections for point in roles(section)]
     names = list(dict.fromkeys(p.variant for p in [*named, *(p for p in points if p.on_front), *points]))[:most]
-    cells, marks = [], {}
+    cells: list[list[str]] = []
+    marks: dict[tuple[int, int], str] = {}
     for row, name in enumerate(names):
         found = [column.get(name) for column in columns]
         cells.append([name, *(_cost(point, point in winners) if point else "" for point in found)])
