@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from effbench.wording import duration
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Work:
@@ -47,9 +49,3 @@ class Plan:
         scaled = ", as the epochs above are scaled to the time budget," if self.budget_s else ""
         total = f"Expect about {duration(self.time_s)}{scaled} and {self.disk_bytes / 1e6:,.0f} MB of disk."
         return "\n".join([f"Plan for {self.title}", *rows, total])
-
-
-def duration(time_s: float) -> str:
-    if time_s < 100:
-        return f"{time_s:.0f} s"
-    return f"{time_s / 60:.0f} min" if time_s < 6000 else f"{time_s / 3600:,.1f} h"

@@ -14,12 +14,12 @@ from effbench import cluster, ranks, starting, suites
 from effbench.arguments import Measuring
 from effbench.errors import InputError
 from effbench.formats import formats_of
-from effbench.planning import Plan, duration
 from effbench.progress import Progress
 from effbench.quantities import amount
 from effbench_devices.station import Station
 
 if TYPE_CHECKING:
+    from effbench.planning import Plan
     from effbench.results import Results
     from effbench_methods.training.team import Team
 
@@ -149,6 +149,8 @@ def _run(
 
 
 def _title(suite: suites.Suite, what: Running, start: starting.Start) -> str:
+    from effbench.wording import duration
+
     subject = f"{start.model} on {start.dataset.name}" if start.dataset else start.model
     length = f"within {duration(what.budget_s)}" if what.budget_s else f"{suite.candidates[0].recipe.epochs} epoch(s)"
     return f"{suite.name}: {subject} at {start.shape.width} x {start.shape.height} (effort {what.effort}, {length})"

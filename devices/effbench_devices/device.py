@@ -17,7 +17,7 @@ Precision = Literal["float32", "float16", "int8"]
 
 _BUILTIN = Path(__file__).parent / "builtin"
 BUILTIN_NAMES = ("cpu", "cuda", "jetson", "arm", "raspberry-pi")
-_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _DESTINATION = re.compile(r"[^\s\x00-\x1f\x7f-][^\s\x00-\x1f\x7f]*")
 
 
@@ -88,7 +88,7 @@ def _complete(table: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def add(name: str, like: str | None, **settings: str | None) -> Path:
     """Save a board in the user's list, and return its file."""
-    if not _NAME.fullmatch(name) or name in BUILTIN_NAMES or name.lower().endswith(".toml"):
+    if not NAME.fullmatch(name) or name in BUILTIN_NAMES or name.lower().endswith(".toml"):
         raise DeviceError(
             f"{name!r} cannot name a device. Use ASCII letters, digits, '.', '_' and '-', and no built-in name."
         )

@@ -106,10 +106,6 @@ def worker_speedups(rounds: Rounds, reference: Rounds) -> list[float]:
     return [float(ratio) for ratio in row_medians(padded(reference) / padded(rounds))]
 
 
-def p99(times: NDArray[np.float64]) -> float | None:
-    return float(np.percentile(times, 99)) if len(times) >= CALLS_FOR_P99 else None
-
-
 def p99_interval(times: ArrayLike, error: float = 0.05) -> Estimate:
     """Its ends are two of the calls, whatever their distribution. With too few, the upper one is infinite."""
     from scipy.special import bdtr

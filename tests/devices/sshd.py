@@ -4,7 +4,6 @@ import getpass
 import os
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.devices.processes import eventually
+from tests.support import spare_port
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 # An environment with Python 3.8 and only NumPy and onnxruntime, where there is one.
@@ -40,9 +40,7 @@ class Board:
 def serve(folder):
     for key in ("host_key", "user_key"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
+    port = spare_port()
     variables = {
         "EFFBENCH_HOME": folder / "home",
         "EFFBENCH_SYSROOT": folder / "sysroot",

@@ -276,8 +276,4 @@ def test_the_interval_of_a_p99_covers_the_truth_and_is_open_with_few_calls():
     rng = np.random.default_rng(0)
     assert 0.95 <= np.mean([statistics.p99_interval(rng.random(1000)).covers(0.99) for _ in range(500)]) < 1
     assert statistics.p99_interval(rng.random(300)).high == np.inf
-
-
-def test_p99_needs_enough_calls():
-    assert statistics.p99(np.arange(299.0)) is None
-    assert statistics.p99(np.arange(1001.0)) == 990
+    assert statistics.p99_interval(np.arange(1001.0)).value == 990

@@ -1,10 +1,13 @@
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 from torch.nn import functional
 
 from effbench_methods.backbones.resnet import PaddedShortcut
@@ -150,3 +153,13 @@ def test_a_network_with_a_tensor_of_five_dimensions_trains_channels_last(tmp_pat
 def test_a_cosine_schedule_warms_up_and_falls_to_nothing():
     recipe = Recipe(epochs=1, schedule="cosine")
     assert [rate_factor(recipe, at) for at in (0.02, 0.04, 0.52, 1)] == pytest.approx([0.5, 1, 0.5, 0])
+
+
+def test_a_checkpoint_of_format_version_1_is_resumed(tmp_path):
+    network, trainer = nn.Sequential(nn.Conv2d(1, 2, 28), nn.Flatten(), nn.Linear(2, 10)), support.trainer(tmp_path)
+    sample = Path(__file__).parents[1] / "samples" / "checkpoint-1.pt"
+    trainer = replace(trainer, recipe=replace(trainer.recipe, epochs=2), checkpoint=Path(shutil.copy(sample, tmp_path)))
+
+    trainer.train(Objective(network, trainer.recipe))
+
+    assert [trainer.history[0], len(trainer.history)] == [*torch.load(sample)["history"], 2]

@@ -1,6 +1,5 @@
 """Suites: which candidates a run makes, and at what effort."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +10,7 @@ from effbench.errors import InputError
 from effbench.records import Published
 from effbench.suites import files, grid
 from effbench.suites.files import Listed, ListedStage, Settings, Step, Table
-from effbench_devices.device import Precision
+from effbench_devices.device import NAME, Precision
 from effbench_devices.toml_files import convert
 from effbench_methods import registry
 from effbench_methods.plain import Recipe
@@ -23,7 +22,6 @@ EFFORTS: dict[str, Table] = {
     "standard": {"epochs": 50},
     "paper": {"epochs": 150},
 }
-_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _PRECISION_ENDINGS = tuple(f"-{precision}" for precision in get_args(Precision))
 _MAX_NAME_CHARACTERS = 150  # With a choice, a precision and a digest, it must still name a file.
 
@@ -119,7 +117,7 @@ def resolve(
     for name in sorted(chosen.options.keys() - known) + sorted(file.options.keys() - known):
         raise InputError(f"{path} has options for {name!r}, which none of its candidates is or uses.")
     for step in steps:
-        if not _NAME.fullmatch(step.name) or sum(step.name == other.name for other in steps) > 1:
+        if not NAME.fullmatch(step.name) or sum(step.name == other.name for other in steps) > 1:
             raise InputError(
                 f"In {path}, {step.name!r} cannot name a candidate. Give each its own name, other than {REFERENCE}, "
                 "of ASCII letters, digits, '.', '_' and '-'."
