@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from effbench.front import undominated
 from effbench_methods.once_for_all import costs, learning, spaces
-from effbench_methods.once_for_all.accuracy import Samples, encode
+from effbench_methods.once_for_all.accuracy import Samples
 from effbench_methods.once_for_all.evolution import Front, evolve
 
 SMALL = spaces.space("small")
@@ -60,13 +60,15 @@ def test_the_table_interpolates_between_resolutions():
 
 def test_the_errors_come_from_subnets_that_were_held_out():
     population, rng = learning.to_score(SMALL, 60, 0), np.random.default_rng(0)
-    linear_pct = 50 + encode(SMALL, population) @ rng.normal(size=encode(SMALL, population).shape[1])
+    linear_pct = 50 + population @ rng.uniform(size=len(SMALL.genes))
     assert learning.fit(SMALL, Samples(population, linear_pct)).predictor_error_points < 0.3 * linear_pct.std()
 
+    largest_at_each = np.array([[index, *SMALL.largest[1:]] for index in range(3)], np.int8)
     # What each architecture adds is pure noise, which a predictor could learn only by heart.
     numbers = Samples(population, linear_pct).architectures
     noise = learning.fit(SMALL, Samples(population, rng.normal(50, 1, 60)[numbers] + (population[:, 0] == 1)))
     assert noise.predictor_error_points > 0.6
+    assert noise.predictor(population).max() <= noise.predictor(largest_at_each).max() + 1e-4
     assert noise.table_error_points == pytest.approx(1)
 
 

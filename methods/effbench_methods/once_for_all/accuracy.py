@@ -29,15 +29,6 @@ def encode(space: Space, population: Genes) -> Floats:
     return encoded
 
 
-def ridge(features: NDArray[np.floating], targets: Values, penalty: float) -> tuple[Values, float]:
-    """Weights, and a bias that bears no penalty."""
-    centre = features.mean(0)
-    centred = features - centre
-    gram = centred.T @ centred + penalty * np.eye(features.shape[1])
-    weights = np.linalg.solve(gram, centred.T @ (targets - targets.mean()).astype(centred.dtype))
-    return weights, float(targets.mean() - centre @ weights)
-
-
 @dataclass(frozen=True, slots=True)
 class Predictor:
     """Linear layers with ReLU between them, from an encoding to a fraction."""

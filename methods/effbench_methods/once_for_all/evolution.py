@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from effbench_methods.once_for_all.accuracy import encode, ridge
+from effbench_methods.once_for_all.accuracy import Floats, encode
 from effbench_methods.once_for_all.costs import Summed, Values
 from effbench_methods.once_for_all.space import Genes, Space
 
@@ -77,7 +77,7 @@ def evolve(
     rng, per_generation = np.random.default_rng(seed), max(1, evaluations // _GENERATIONS)
     first = np.vstack([space.spread(rng, per_generation), space.largest, *(cost.cheapest() for cost in costs)])
     everything = scored(first, accuracy(first), costs)
-    effects = ridge(encode(space, first), everything.top1_pct, 1.0)[0].astype(np.float32)
+    effects = _effects(encode(space, first), everything.top1_pct)
     front, seen = everything.undominated(), _Seen(space, rng)
     seen.add(first)
     for _ in range(_GENERATIONS - 1):
@@ -98,6 +98,13 @@ def evolve(
         seen.add(brood.genes)
         front = (front + Front(brood.genes, accuracy(brood.genes), brood.costs)).undominated()
     return front if limits is None else front.within(limits)
+
+
+def _effects(encoded: Floats, top1_pct: Values) -> Floats:
+    """A ridge regression's weights."""
+    centred = encoded - encoded.mean(0)
+    gram = centred.T @ centred + np.eye(encoded.shape[1])
+    return np.linalg.solve(gram, centred.T @ (top1_pct - top1_pct.mean())).astype(np.float32)
 
 
 def _parents(rng: np.random.Generator, level: Values, count: int, towards_best: bool) -> NDArray[np.intp]:

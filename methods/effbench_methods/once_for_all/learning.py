@@ -4,9 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from scipy.optimize import nnls
 from torch import nn
 
-from effbench_methods.once_for_all.accuracy import Models, Predictor, Samples, encode, ridge
+from effbench_methods.once_for_all.accuracy import Floats, Models, Predictor, Samples, columns, encode
 from effbench_methods.once_for_all.costs import Values
 from effbench_methods.once_for_all.space import RESOLUTION, Genes, Space
 from effbench_methods.training.loop import seeded
@@ -52,7 +53,7 @@ def _interpolation_error(space: Space, samples: Samples) -> float | None:
 
 
 def _predictor(space: Space, samples: Samples) -> Predictor:
-    """A ridge regression, or the paper's network where there are samples enough and it does better."""
+    """A linear model, or the paper's network where there are samples enough and it does better."""
     fold = samples.architectures % _FOLDS
 
     def error(penalty: float | None, folds: int) -> float:
@@ -69,7 +70,7 @@ def _trained(space: Space, samples: Samples, penalty: float | None) -> Predictor
     """Linear with that penalty, or without one the network."""
     encoded, fractions = encode(space, samples.genes), samples.top1_pct / 100
     if penalty is not None:
-        weights, bias = ridge(encoded, fractions, penalty)
+        weights, bias = _rising(space, encoded, fractions, penalty)
         return Predictor(space, [(weights[None].astype(np.float32), np.array([bias], np.float32))])
     mean, spread = float(fractions.mean()), float(fractions.std()) + 1e-9
     inputs, targets = torch.from_numpy(encoded), torch.from_numpy((fractions - mean) / spread).float()
@@ -86,6 +87,20 @@ def _trained(space: Space, samples: Samples, penalty: float | None) -> Predictor
             schedule.step()
     *hidden, (weight, offset) = ((layer.weight.detach().numpy(), layer.bias.detach().numpy()) for layer in layers)
     return Predictor(space, [*hidden, (weight * spread, offset * spread + mean)])
+
+
+def _rising(space: Space, encoded: Floats, targets: Values, penalty: float) -> tuple[Values, float]:
+    """A ridge regression in which no step up in a block's size costs accuracy. Resolutions are left free.
+
+    A search collects every weight that noise has made look good, and would promise points that no subnet has.
+    """
+    genes, values = columns(space)
+    steps = ((genes[:, None] == genes) & (values[:, None] >= values)).astype(float)
+    steps = np.c_[steps, -steps[:, genes == RESOLUTION]]
+    features = encoded @ steps
+    system = np.r_[features - features.mean(0), np.sqrt(penalty) * np.eye(steps.shape[1])]
+    weights = steps @ nnls(system, np.r_[targets - targets.mean(), np.zeros(steps.shape[1])])[0]
+    return weights, float(targets.mean() - encoded.mean(0) @ weights)
 
 
 def _root_mean_square(predicted_pct: Values, samples: Samples) -> float:

@@ -1,7 +1,7 @@
 """Once-for-All's plots: what the search predicted for its finalists, against what their files then measured."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -35,10 +35,12 @@ def charts(results: Results) -> list[Chart]:
 def _caption(
     candidate: str, section: Section, facts: dict[str, Any], target: dict[str, Any], subnets: dict[str, Point]
 ) -> str:
-    error = fmean(abs(target["latency_ms"][name] / point.latency_ms.value - 1) for name, point in subnets.items())
+    ratios = [target["latency_ms"][name] / point.latency_ms.value for name, point in subnets.items()]
+    error, beyond = (fmean(abs(ratio / scale - 1) for ratio in ratios) for scale in (1, median(ratios)))
     caption = (
         f"The finalists of {candidate} on {section.setting.device}, as predicted and as measured in float32. The table "
-        f"was off by {error:.1%} on average. The search used the accuracy {facts['accuracy_model']}, from "
+        f"was off by {error:.1%} on average, or {beyond:.1%} beyond the factor that all share, which a machine's drift "
+        f"can cause. The search used the accuracy {facts['accuracy_model']}, from "
         f"{facts['samples']:,} scored subnets. On held-out ones, the predictor's error was "
         f"{facts['predictor_error_points']:.2f} points"
     )
