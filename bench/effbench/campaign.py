@@ -141,7 +141,8 @@ class Campaign:
             self._made |= {candidate.name: candidate for candidate in candidates}
 
     def _make_in_time(self, candidates: list[Candidate], budget: Budget, share: float, on_parents: bool) -> None:
-        maker, deadline_s, queue = self._maker, None, []
+        maker, deadline_s = self._maker, None
+        queue: list[Work] = []
         for index, listed in enumerate(candidates):
             if missing := [other.name for other in listed.needs if other.name not in self._made]:
                 maker.left_out[listed.name] = f"It builds on {missing[0]}."

@@ -45,7 +45,7 @@ def mark(points: Sequence[Point]) -> None:
             continue
         # Speeds whose intervals do not even touch differ, which spares nearly all of the pairs.
         near = np.abs(centres - centres[index]) <= highs - centres + highs[index] - centres[index] + 1e-12
-        for point in (points[place] for place in np.flatnonzero(near) if place != index):
+        for point in (points[place] for place in np.flatnonzero(near).tolist() if place != index):
             if _costs_alike(point, other) and (
                 not point.accuracy or accuracy.difference(correct(point), correct(other)).covers(0)
             ):

@@ -42,7 +42,7 @@ def findings(model: str, spec: ImageSpec, checkpoint: HashedFile | None) -> Find
     def examine() -> Findings:
         from effbench_methods.backbones import inspection
 
-        return inspection.examine(model, spec, checkpoint and checkpoint.path)
+        return inspection.examine(model, spec, checkpoint.path if checkpoint else None)
 
     if backbones.is_factory(model):  # It may read any file, so only running it shows whether it has changed.
         return examine()

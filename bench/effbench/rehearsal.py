@@ -53,7 +53,7 @@ class Rehearsal:
             method=method_of(candidate),
             recipe=candidate.recipe,
             source=replace(start, trained=True) if candidate.after else start,
-            teacher=candidate.teacher and start.network,
+            teacher=start.network if candidate.teacher else None,
             checkpoint=Path(),
         )
 

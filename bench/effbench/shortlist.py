@@ -58,7 +58,7 @@ def why_hopeless(prospect: Prospect, files: Sequence[Known]) -> str | None:
     best_case_pct = prospect.parent.val_top1_pct + _HEADROOM_POINTS
     rivals = (file for file in files if file.val_top1_pct >= best_case_pct)
     rival = next((file for file in rivals if file.speedup.value >= prospect.speedup.high), None)
-    return rival and f"{rival.network} is as fast, and more accurate than it is likely to become"
+    return f"{rival.network} is as fast, and more accurate than it is likely to become" if rival else None
 
 
 def spread(prospects: dict[str, Prospect], keep: int) -> list[str]:

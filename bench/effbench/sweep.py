@@ -86,7 +86,7 @@ class Sweep:
             if subjects[0] not in timed:
                 continue
             energies: dict[Subject | None, str] = {}
-            more: dict[Subject, dict[str, str]] = {}
+            more: dict[Subject, dict[str, Any]] = {}
             with self._surviving(station, "energy", DeviceError):
                 self._meter(station, condition, timed, energies)
             for subject in timed:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -63,7 +64,7 @@ class Workshop:
             method=method_of(candidate),
             recipe=candidate.recipe,
             source=self._source(after, candidate.choice) if after else self._materials.network(candidate.recipe),
-            teacher=teacher and self._source(teacher, "").network,
+            teacher=self._source(teacher, "").network if teacher else None,
             checkpoint=self._task.checkpoint(candidate),
         )
 
@@ -110,7 +111,8 @@ class Workshop:
     def _finish(self, candidate: Candidate, fitted: Fitted) -> list[Failure]:
         task, slot, weights = self._task, self._task.training_slot(candidate), weights_digest(fitted.network)
         if (record := slot.read()) is None or record.weights != weights:
-            choices, facts = list(candidate.choices or ()), {}
+            choices = list(candidate.choices or ())
+            facts: dict[str, Any] = {}
             if not choices:  # Outside the machine's lock, for which a search's timings would wait.
                 choices, facts = choosing.choose(
                     task, candidate, fitted.method, fitted.network, fitted.trainer, self._progress

@@ -18,8 +18,8 @@ _STOCHASTIC_DEPTH = ("StochasticDepth", "DropPath")  # torchvision's and timm's.
 class Skipped(nn.Identity):
     """Stands where a block was, so that the others keep their names and places."""
 
-    def forward(self, x: Tensor, *_: Any, **__: Any) -> Tensor:
-        return x
+    def forward(self, input: Tensor, *_: Any, **__: Any) -> Tensor:
+        return input
 
 
 class Switch(nn.Module):
