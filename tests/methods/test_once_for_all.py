@@ -187,7 +187,7 @@ def test_every_schedule_trains_as_many_subnets_and_counts_its_steps_once(schedul
     trainer = replace(
         support.trainer(tmp_path, epochs=3, max_images=8, batch_size=8), on_step=lambda *s: steps.append(s)
     )
-    method = OnceForAll(schedule=schedule)
+    method = OnceForAll(schedule=schedule, epoch_shares=(1, 0.3, 0.3, 0.3, 0.3, 0.3))
     supernet = method.build(Variant(support.fresh().network))
 
     method.fit(supernet, trainer)

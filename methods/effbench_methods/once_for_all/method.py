@@ -27,9 +27,9 @@ class OnceForAll:
 
     space: str | None = None  # None: that of the model if it is a supernet, and else the small one.
     schedule: Schedule = "shrinking"
-    # For each phase of progressive shrinking.
-    epoch_shares: tuple[float, ...] = (1, 0.3, 0.1, 0.3, 0.1, 0.3)
-    rate_shares: tuple[float, ...] = (1, 0.5, 0.3, 0.5, 0.3, 0.5)
+    # For each phase of progressive shrinking. On short schedules, the smallest subnets need most of the steps.
+    epoch_shares: tuple[float, ...] = (0.5, 0.15, 0.1, 0.15, 0.1, 0.85)
+    rate_shares: tuple[float, ...] = (1, 0.5, 0.5, 0.5, 0.5, 1)
     subnets_per_step: tuple[int, ...] = (1, 1, 2, 2, 2, 2)
     search: Search = field(default_factory=Search)
 
