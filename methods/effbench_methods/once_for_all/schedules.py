@@ -75,7 +75,9 @@ def train(supernet: Supernet, phases: Sequence[Phase], trainer: Trainer) -> None
             trainer.on_step(before + done, total_steps)
 
         checkpoint = trainer.checkpoint.with_suffix(f".{phase.name}.pt")
-        own = replace(trainer, recipe=recipe, checkpoint=checkpoint, fine_tuning=supernet.pretrained, on_step=on_step, history=[])
+        own = replace(
+            trainer, recipe=recipe, checkpoint=checkpoint, fine_tuning=supernet.pretrained, on_step=on_step, history=[]
+        )
         own.train(_Elastic(supernet, own, space, phase, teacher, seed=(recipe.seed, index)))
         history += [epoch | {"phase": index} for epoch in own.history]
     trainer.history = history
