@@ -78,7 +78,7 @@ class CostTable:
         """One for each block, and one for what every call costs."""
         latency, energy = self.latency_ms, self.energy_mj
         costs = [(key, cost, energy and energy.blocks[key]) for key, cost in latency.blocks.items()]
-        setting = {"space": self.space, "device": self.device, "batch": self.condition.batch}
+        setting: dict[str, object] = {"space": self.space, "device": self.device, "batch": self.condition.batch}
         setting |= {"threads": self.condition.threads, "fps": self.condition.fps}
         return [
             {"block": key, "latency_ms": latency_ms, "energy_mj": energy_mj, **setting}

@@ -75,7 +75,7 @@ class Tabling:
         for key in sorted(self._blocks, key=self._alone_ms.__getitem__):
             members[self._blocks[key].family].append(key)
         total, per_image = len(members) + len(self._networks), 1 / self._condition.batch
-        alone_mj, whole_mj = {}, {}
+        alone_mj, whole_mj = dict[str, float](), dict[str, float]()
         for done, keys in enumerate(members.values(), start=1):
             power_w = self._metered(self._blocks[keys[len(keys) // 2]].file, self._unpaced, "duration_s")
             alone_mj |= {key: power_w * self._alone_ms[key] * per_image for key in keys}

@@ -76,7 +76,7 @@ def search(
     if not len(front):
         among = "in the sampled table fits" if sampled else "was found that meets all"
         return Found([], sources.notes, f"No subnet {among} the limits. {_cheapest(sources, next(iter(limits)))}")
-    found = Found(rows_of(sources, front[front.top1_pct.argmax(keepdims=True)] if limits else front), sources.notes)
+    found = Found(rows_of(sources, front[front.top1_pct.argmax(0, keepdims=True)] if limits else front), sources.notes)
     if folder:
         with folder.claimed():
             folder.publish({"results.csv": csv_text(found.rows).encode()})

@@ -31,8 +31,8 @@ class Joiner:
 
     def __init__(self, images: tuple[int, int, int, int], file_format: FileFormat) -> None:
         self._format, (channels, height, width, _) = file_format, images
-        normalisation = {"mean": (0.5,) * channels, "std": (0.25,) * channels}
-        self._spec = ImageSpec(channels=channels, height=height, width=width, classes=(), **normalisation)
+        mean, std = (0.5,) * channels, (0.25,) * channels
+        self._spec = ImageSpec(channels=channels, height=height, width=width, classes=(), mean=mean, std=std)
         self._traces: dict[str, onnx.ModelProto] = {}
         self._weights: dict[str, int] = {}
 

@@ -20,11 +20,11 @@ _ERRORS = ("predictor_error_points", "table_error_points")
 
 def encoded(models: Models) -> bytes:
     """A safetensors file whose layers are named as the released one's."""
-    space, tensors = models.predictor.space, {}
+    space, tensors = models.predictor.space, dict[str, Any]()
     for index, layer in enumerate(models.predictor.layers):
         tensors |= dict(zip((f"{2 * index}.weight", f"{2 * index}.bias"), layer, strict=True))
     if models.samples:
-        tensors |= {"genes": models.samples.genes, "top1_pct": models.samples.top1_pct}  # type: ignore[dict-item]
+        tensors |= {"genes": models.samples.genes, "top1_pct": models.samples.top1_pct}
     facts = {"format_version": FORMAT_VERSION, "space": space.name, "images": space.images}
     facts |= {name: getattr(models, name) for name in _ERRORS}
     contiguous = {name: np.ascontiguousarray(values) for name, values in tensors.items()}

@@ -57,7 +57,7 @@ def train(supernet: Supernet, phases: Sequence[Phase], trainer: Trainer) -> None
     """Each phase has a new optimiser and its own checkpoint, so a run goes on from its last finished epoch."""
     space = supernet.space((trainer.batches.spec.height, trainer.batches.spec.width))
     total_steps = sum(phase.epochs for phase in phases) * len(trainer.batches)
-    teacher, history = None, []
+    teacher, history = None, list[dict[str, float]]()
     for index, phase in enumerate(phases):
         if teacher is None and phase.name in list(PHASES)[1:]:
             teacher = _frozen(supernet, trainer)

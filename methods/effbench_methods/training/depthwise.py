@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 
@@ -53,9 +54,9 @@ class _Depthwise(torch.autograd.Function):
 def _of_weight(x: Tensor, weight: Tensor, gradient: Tensor, stride: int) -> Tensor:
     (count, channels, height, width), kernel = x.shape, weight.shape[-1]
     if kernel <= 3:
-        native: Tensor = torch.nn.grad.conv2d_weight(x, weight.shape, gradient, stride, kernel // 2, 1, channels)
+        native: Tensor = conv2d_weight(x, weight.shape, gradient, stride, kernel // 2, 1, channels)
         return native
     # Each channel of each image is filtered by its own gradient, in one forward convolution.
     planes = x.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)
     each = torch.conv2d(planes, gradient.flatten(0, 1)[:, None], None, 1, kernel // 2, stride, count * channels)
-    return each[0, :, :kernel, :kernel].unflatten(0, (count, channels, 1)).sum(0)
+    return each[0, :, :kernel, :kernel].reshape(count, channels, 1, kernel, kernel).sum(0)

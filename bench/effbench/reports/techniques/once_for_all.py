@@ -61,7 +61,7 @@ def _figure(facts: dict[str, Any], target: dict[str, Any], subnets: dict[str, Po
     }
     shown = {quantity: values for quantity, values in pairs.items() if values}
     figure = Figure((7, 6), layout="constrained")
-    panels = figure.subplot_mosaic([["front"] * len(shown), list(shown)], height_ratios=(1.2, 1))  # type: ignore[arg-type]
+    panels = figure.subplot_mosaic([["front"] * len(shown), list(shown)], height_ratios=(1.2, 1))
     for quantity, values in shown.items():
         _against(panels[quantity], quantity, values)
     axes, front = panels["front"], target["front"]
