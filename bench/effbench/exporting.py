@@ -18,7 +18,7 @@ from effbench_methods.training.resizing import resized
 
 def origin_of(candidate: Candidate, variant: str, start: Start) -> dict[str, str]:
     origin = {"effbench": version("effbench"), "model": start.model}
-    origin |= {"data": start.dataset.name} if start.dataset else {}
+    origin |= {"data": start.dataset.name, "images": start.dataset.images_digest} if start.dataset else {}
     return origin | {"method": candidate.chain, "variant": variant}
 
 

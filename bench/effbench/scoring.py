@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -119,11 +120,17 @@ def open_for_scoring(
     data: str | Path, files: Sequence[Path], framing: Framing, classes: str | Path | Sequence[str] | None
 ) -> Dataset:
     """Where `bench run` made one of the files from these images, only those that it set aside are scored."""
-    dataset = open_dataset(data, pretrained=True, framing=framing, classes=classes)
-    origins = (json.loads(_own_metadata(file).get("origin", "{}")) for file in files)
-    if dataset.came_unsplit and any(origin.get("data") == dataset.name for origin in origins):
-        return open_dataset(data, pretrained=False, framing=framing, classes=classes)
-    return dataset
+    origins = [origin for file in files if (origin := json.loads(_own_metadata(file).get("origin", "{}")))]
+    if origins:
+        with suppress(InputError):  # Too few images to have been trained on.
+            dataset = open_dataset(data, pretrained=False, framing=framing, classes=classes)
+            known = (
+                origin.get("data") == dataset.name or origin.get("images") == dataset.images_digest
+                for origin in origins
+            )
+            if dataset.test_was_made and any(known):
+                return dataset
+    return open_dataset(data, pretrained=True, framing=framing, classes=classes)
 
 
 def _own_metadata(path: Path) -> dict[str, str]:

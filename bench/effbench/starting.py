@@ -147,6 +147,8 @@ def find_start(
         if data is None:
             raise InputError(f"{model} brings trained weights. Name the --data that they are for.")
         dataset = open_dataset(data, pretrained=True, classes=classes, trains=True)
+        if dataset.classes != names:  # Numbers with gaps, which the weights' outputs do not have.
+            dataset = open_dataset(data, pretrained=True, classes=names, trains=True)
     # A library's crop is for photos, not for images that someone has already cut to the network's size.
     is_cut = dataset and not found.listing and dataset.usual_size[:2] == shape[:2]
     framing = listed.framing if listed and not is_cut else Framing()

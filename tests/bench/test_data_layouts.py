@@ -224,6 +224,22 @@ def test_the_fingerprint_follows_content_labels_and_framing_but_not_the_place(tm
     assert len({dataset.fingerprint for dataset in [first, *others]}) == 4
 
 
+def test_file_names_among_arrays_are_not_classes(tmp_path):
+    names = [f"{number}.png" for number in range(10)]
+    np.savez(tmp_path / "a.npz", images=np.zeros((10, 4, 4), np.uint8), labels=[0, 1] * 5, file_names=names)
+    assert open_dataset(tmp_path / "a.npz", True).classes == ("0", "1")
+
+
+def test_arrays_of_something_else_leave_a_picture_folder_usable(tmp_path):
+    np.savez(put(tmp_path, "cat/1.png", "dog/1.png") / "embeddings.npz", vectors=np.zeros(3))
+    assert scored(open_dataset(tmp_path, True)) == [(0, "cat"), (1, "dog")]
+
+
+def test_a_class_file_names_numbers_that_are_padded_with_zeros(tmp_path):
+    dataset = open_dataset(put(tmp_path, "00000/1.png", "00001/1.png"), True, classes=["stop", "go"])
+    assert scored(dataset) == [(0, "stop"), (1, "go")]
+
+
 def test_a_changed_folder_replaces_its_decoded_copy(tmp_path):
     old = open_dataset(put(tmp_path, "cat/1.png", "dog/1.png"), True).scored_images(SHAPE).path
     assert scored(open_dataset(put(tmp_path, "dog/1.png", "cat/1.png"), True)) == [(1, "cat"), (0, "dog")]

@@ -56,6 +56,21 @@ class Fourier(Net):
     def forward(self, x):
         return super().forward(torch.fft.fft2(x).abs())
 
+def frozen():
+    return Net(10).requires_grad_(False)
+
+def tuned():
+    import timm
+    network = timm.create_model("test_resnet", num_classes=10)
+    network.load_state_dict(torch.load("own.pt"))
+    return network
+
+def reheaded():
+    torch.manual_seed(3)
+    network = tuned()
+    network.reset_classifier(10)
+    return network
+
 def faulty():
     return 1 / 0
 
@@ -235,6 +250,35 @@ def test_a_factory_that_loads_its_own_weights_counts_as_a_checkpoint(own_code, t
     assert len(keys) == 2
     with pytest.raises(USER_ERRORS, match="brings trained weights, and so needs the --mean"):
         start_of("nets:loaded", data=options["data"])
+
+
+def test_a_factorys_own_head_is_kept_and_a_new_one_is_not_mistaken_for_it(own_code, tmp_path):
+    network = timm.create_model("test_resnet", num_classes=10)
+    network(torch.rand(2, 3, 32, 32))
+    state = {
+        name: value + torch.rand(value.shape) if value.ndim else value for name, value in network.state_dict().items()
+    }
+    torch.save(state, "own.pt")
+    options = {"data": small_fashion(tmp_path / "data"), "mean": 0.3, "std": 0.3, "resolution": 32}
+
+    assert [start_of(f"nets:{name}", **options).trained for name in ("tuned", "reheaded")] == [True, False]
+
+
+def test_a_factorys_frozen_layers_are_trained(own_code):
+    assert all(parameter.requires_grad for parameter in network_of(start_of("nets:frozen")).network.parameters())
+
+
+def test_labels_that_count_from_one_match_a_checkpoints_outputs(tmp_path):
+    images, labels = support.fashion()
+    np.savez(
+        "data.npz", x_train=images[:200], y_train=labels[:200] + 1, x_test=images[200:300], y_test=labels[200:300] + 1
+    )
+    torch.save(support.fresh().network.state_dict(), "weights.pt")
+
+    start = start_of(weights="weights.pt", data="data.npz", mean=0, std=1)
+
+    assert start.trained
+    assert start.dataset.test_labels.tolist() == labels[200:300].tolist()
 
 
 def test_any_change_behind_a_factory_changes_the_key_and_the_network(own_code):

@@ -93,6 +93,11 @@ def test_limits_are_held_against_the_cautious_end_and_validation_images(run, opt
     assert found["variant"] in winner.split("|")
 
 
+def test_a_file_that_could_not_be_scored_is_never_picked(run, tmp_path):
+    folder = edited(run, tmp_path / "copy", lambda manifest: manifest["sheets"][0]["entries"][-1].update(accuracy=None))
+    assert [bench("pick", each, "--max-latency", "2ms", "--no-verify").exit_code for each in (run, folder)] == [0, 1]
+
+
 def test_accuracy_is_quoted_on_the_images_that_had_no_part_in_the_choice(run):
     assert "it scores 91.00% against 93.00%: -2.00 points" in str(effbench.pick(run, max_latency=5, verify=False))
 

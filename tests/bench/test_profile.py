@@ -273,3 +273,7 @@ def test_a_file_is_never_scored_on_the_photos_that_bench_run_trained_it_on(tmp_p
 
     assert sorted([*trained_on[:, 0, 0, 0], *scored[:, 0, 0, 0]]) == list(range(40))
     assert open_for_scoring("photos", [theirs], Framing(), None).counts["test"] == 40
+    (tmp_path / "photos").rename("train")
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "train").rename("photos/train")
+    assert open_for_scoring("photos", [ours], Framing(), None).counts["test"] == 4

@@ -108,6 +108,11 @@ def test_energy_and_accuracy_are_held_to_the_baseline_only_if_it_has_them(runner
     assert hungrier.findings[1].outcome != "passed"
 
 
+def test_an_accuracy_limit_never_passes_for_want_of_a_baseline(runner, tmp_path):
+    limit = {"data": small_fashion(tmp_path / "data"), "max_accuracy_drop": 0.5, "on_inconclusive": "pass"}
+    assert effbench.check(runner.run(dense=10, half=5), baseline="mistyped.json", **limit).outcome == "not measured"
+
+
 def test_a_vague_ratio_is_not_saved(runner):
     run = runner.run(dense=10, half=lambda: 5 * 1.05 ** (runner.workers % 20))
     result = bench("check", run, "--save-baseline", "b.json", "--max-time", "2s")

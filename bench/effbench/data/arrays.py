@@ -40,6 +40,8 @@ def read(paths: Sequence[Path]) -> Source:
             names = list(file.files)
         for name in names:
             words = set(re.split(r"[^a-z]+", name.lower()))
+            if "names" in words and words & {"file", "files", "image", "images", "img", "sample"}:
+                continue
             role = _UNNAMED.get(name) or next((role for role, known in _ROLE_WORDS.items() if known & words), None)
             split = split_named(name) or (len(paths) > 1 and split_named(path.stem)) or UNSPLIT
             if role and members[role].setdefault(split, (path, name)) != (path, name):

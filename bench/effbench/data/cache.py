@@ -25,6 +25,9 @@ class ImageCache:
     def __init__(self, location: Path, source: Source) -> None:
         self._location, self._fingerprint = location.resolve(), source.fingerprint
         self.source = source
+        # Other labels or groups give other splits, whose files are to replace the old ones.
+        columns = [ascii(list(map(str, each))) for each in (*source.labels.values(), *source.groups.values())]
+        self._edition = keys.digest([source.fingerprint, columns, keys.code_digest(Path(__file__).parent)])
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process lists the images again, and only if it has to decode some."""
@@ -84,7 +87,7 @@ class ImageCache:
 
     @property
     def _folder(self) -> Path:
-        return cache_folder() / "images" / keys.digest(ascii(self._location)) / self._fingerprint
+        return cache_folder() / "images" / keys.digest(ascii(self._location)) / self._edition
 
     def _path(self, splits: Sequence[Split], shape: Shape, framing: Framing) -> Path:
         return self._folder / f"{keys.digest([self.key(splits), framing])}-{'x'.join(map(str, shape))}.npy"

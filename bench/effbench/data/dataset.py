@@ -15,7 +15,7 @@ from effbench.data.cache import ImageCache
 from effbench.data.labels import number_classes
 from effbench.data.layouts import read_source
 from effbench.data.pictures import SMALL_SIDE, UnreadableError, stored_shape
-from effbench.data.source import UNSPLIT, Shape, printable, some
+from effbench.data.source import Shape, printable, some
 from effbench.data.splits import Split, Splits
 from effbench.errors import InputError
 from effbench_devices.files import HashedFile
@@ -44,7 +44,8 @@ class Dataset:
         splits = Splits(source, own_numbers, pretrained, trains)
         self._train, self._validation, self._test = splits.train, splits.validation, splits.test
         self.validation_in_test = splits.validation_in_test
-        self.came_unsplit = UNSPLIT in source.labels
+        self.test_was_made = not {"test", "validation"} & source.labels.keys()
+        self.images_digest = source.fingerprint
         self._notes = [*source.notes, *label_notes, *splits.notes]
         if self._train and (untested := np.setdiff1d(self._labels(self._train), self.test_labels)).size:
             self._notes.append(f"There is no test image of {some([self.classes[label] for label in untested])}.")

@@ -99,7 +99,8 @@ def outputs_for(classes: Sequence[str], used: Iterable[int], outputs: Sequence[s
     if tuple(classes) == tuple(outputs) or (list(outputs) == _counting(len(classes)) and not _are_numbers(classes)):
         return np.arange(len(classes))
     if _are_numbers(classes) and not _are_numbers(outputs) and not set(classes) & set(outputs):
-        outputs = _counting(len(outputs))  # The data has class numbers and no names.
+        # The data has class numbers, perhaps padded with zeros, and no names.
+        classes, outputs = [str(int(name)) for name in classes], _counting(len(outputs))
     keys = Counter(map(_key, outputs))
     numbers = {_key(name): number for number, name in enumerate(outputs) if keys[_key(name)] == 1}
     numbers |= {

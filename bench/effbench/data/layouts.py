@@ -1,5 +1,6 @@
 """Tells how the images at a path are kept."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,10 +35,16 @@ def _read_folder(root: Path) -> Source:
         source = tables.read(found := _one_set(root, found))
         return replace(source, notes=[f"The labels are those in {some([path.name for path in found])}.", *source.notes])
     shards = (path for depth in range(3) for path in root.glob("*/" * depth + "*.[pP][aA][rR][qQ][uU][eE][tT]"))
-    if found := sorted(path for path in shards if not any(map(is_hidden, path.relative_to(root).parts))):
-        return _read_parquet(root, found)
-    if found := [path for path in files if path.suffix.lower() == ".npz"]:
-        return arrays.read(_one_set(root, found))
+    try:
+        if found := sorted(path for path in shards if not any(map(is_hidden, path.relative_to(root).parts))):
+            return _read_parquet(root, found)
+        if found := [path for path in files if path.suffix.lower() == ".npz"]:
+            return arrays.read(_one_set(root, found))
+    except InputError as error:  # It may hold something else, such as embeddings.
+        with suppress(InputError):
+            source = folders.read(root)
+            return replace(source, notes=[f"The classes' folders are used. {error}", *source.notes])
+        raise
     return folders.read(root)
 
 

@@ -62,8 +62,9 @@ class Examination:
         for index, member in enumerate(self.members[1:], start=1):
             if isinstance(entry, str) or member.name not in entry.variants:
                 why = entry if isinstance(entry, str) else f"The baseline lacks this variant. {HOW_TO_RECORD}"
-                for relative in filter(None, [self.rules.speedup, self.rules.energy_ratio, self.rules.accuracy_drop]):
-                    self._note(member.name, relative, "cannot compare", why)
+                self._note(member.name, self.rules.speedup, "cannot compare", why)
+                for relative in filter(None, [self.rules.energy_ratio, self.rules.accuracy_drop]):
+                    self._note(member.name, relative, "not measured", why)
                 continue
             stored = entry.variants[member.name]
             speed[index] = steady.to_compare(self._decision(self.rules.speedup, stored.speedup), stored.reference_ms)

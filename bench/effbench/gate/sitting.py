@@ -61,7 +61,12 @@ class Sitting:
         for entry in entries:
             earlier = baseline.find(entry.key, entry.reference)
             kept = earlier.variants if isinstance(earlier, Entry) and not whole_run else {}
-            baseline.put(replace(entry, variants=kept | entry.variants))
+            meter = entry.meter
+            if kept and isinstance(earlier, Entry):
+                meter = meter or earlier.meter
+                if meter != earlier.meter:  # An entry names one meter.
+                    kept = {name: replace(stored, energy_ratio=None) for name, stored in kept.items()}
+            baseline.put(replace(entry, meter=meter, variants=kept | entry.variants))
         baselines.write(path, baseline)
         return Verdict(comparisons=comparisons, saved=str(path))
 

@@ -27,7 +27,8 @@ class Choice:
         self._prefer = prefer or ("accuracy" if is_scored and len(limits) > has_floor else "latency")
         # The cheapest of all may be one that has learnt nothing, so without a floor the verdict's applies.
         self._keeps_accuracy = is_scored and self._prefer != "accuracy" and not has_floor
-        self._rivals = (eligible(section) or [self._reference]) if self._keeps_accuracy else section.points
+        scored = [point for point in section.points if point.accuracy or not is_scored]
+        self._rivals = (eligible(section) or [self._reference]) if self._keeps_accuracy else scored
         self._follows_verdict = not limits and self._prefer == "latency"
 
     def fitting(self) -> list[Point]:

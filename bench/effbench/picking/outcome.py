@@ -70,6 +70,8 @@ def chosen_lines(section: Section, point: Point, reason: str, limits: list[Limit
     lines = [*_opening(section, limits), f"Picked {point.variant}: {reason}.", measured]
     lines += [f"  {name:<14}{text}" for name, text in figures.items() if text]
     lines += accuracy_sentences(section, point)
+    if section.setting.gpu and any(limit.quantity.name == "memory" for limit in limits):
+        lines.append("Warning: --max-memory was held against the host's memory. The GPU's was not measured.")
     if point.accuracy:
         held_out_pct = accuracy.top1(point.accuracy.held_out.correct).value
         if any(limit.quantity.is_floor and held_out_pct < limit.value for limit in limits):

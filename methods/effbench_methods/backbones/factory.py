@@ -37,7 +37,7 @@ def call(name: str, spec: ImageSpec) -> nn.Module:
     # Its wrappers for many GPUs and for compiling would be in the way of every method.
     while isinstance(network, nn.DataParallel) or hasattr(network, "_orig_mod"):
         network = network.get_submodule("module" if isinstance(network, nn.DataParallel) else "_orig_mod")
-    return network.cpu().float()
+    return network.cpu().float().requires_grad_()  # Frozen layers could be neither ranked nor repaired.
 
 
 def sources(name: str, network: nn.Module) -> list[bytes]:

@@ -40,7 +40,8 @@ def examine(model: str, spec: ImageSpec, checkpoint: Path | None) -> Findings:
         found = replace(found, digest=_digest(model, network))
         if checkpoint is None and (loaded := _loaded_by_factory(model, spec, network, used)):
             settings = getattr(network, "pretrained_cfg", None)
-            listing = libraries.timm_listing(settings) if settings else None
+            has_own_head = settings and used[-1] in loaded and outputs != settings["num_classes"]
+            listing = libraries.timm_listing(settings) if settings and not has_own_head else None
             return replace(found, class_count=outputs if used[-1] in loaded else 0, listing=listing)
     if checkpoint is None:
         return found
@@ -107,4 +108,6 @@ def _loaded_by_factory(model: str, spec: ImageSpec, network: nn.Module, used: li
         factory.call(model, spec)
         seeds_itself = torch.initial_seed() != ours
     has_trained = any(getattr(layer, "num_batches_tracked", 0) for layer in network.modules())
-    return same if has_trained or not seeds_itself else set()
+    if not seeds_itself:
+        return same
+    return same - {used[-1]} if has_trained else set()  # Under its own seed, a new head looks as a loaded one does.

@@ -167,8 +167,9 @@ function command() {
 
 function choose() {
   const { points, grid } = state.section;
-  const fitting = points.filter((point) => (point.fits = fits(point)));
-  const prefer = [...state.limits.keys()].every(isFloor) || !points.some((point) => point.top1) ? "latency" : "accuracy";
+  const isScored = points.some((point) => point.top1);
+  const fitting = points.filter((point) => (point.fits = fits(point) && (Boolean(point.top1) || !isScored)));
+  const prefer = [...state.limits.keys()].every(isFloor) || !isScored ? "latency" : "accuracy";
   state.picked = state.limits.size ? least(fitting, (point) => point.ranks[prefer]) : points.find((point) => point.verdict);
   const best = `${fitting.length.toLocaleString("en")} of ${points.length.toLocaleString("en")} fit. ` +
     (prefer === "latency" ? "The fastest is " : "The most accurate on the validation images is ");
