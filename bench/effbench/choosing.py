@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from effbench import keys
 from effbench_devices.errors import JobFailedError
+from effbench_devices.files import sha256_of
 from effbench_devices.station import Condition, Station
 from effbench_devices.tables import CostTable
 from effbench_devices.tabling import TABLING_CODE
@@ -54,6 +56,15 @@ def choose(
         return list(method.choices(network)), {}
     guide = _Guide(task, candidate, progress, trainer)
     return list(cast("SearchingMethod", method).choices(network, guide)), guide.facts
+
+
+def is_lost(task: Task, candidate: Candidate) -> bool:
+    """Whether what its search left for `bench search` is gone, or has been replaced by another run's."""
+    record = task.training_slot(candidate).read()
+    kept = {
+        task.folder.path / name: sha256 for name, sha256 in (record.facts if record else {}).get("kept", {}).items()
+    }
+    return not all(path.is_file() and sha256_of(path) == sha256 for path, sha256 in kept.items())
 
 
 def target_name(device: str, condition: Condition) -> str:
@@ -120,4 +131,6 @@ class _Guide:
             yield on_step
 
     def keep(self, name: str, content: bytes) -> None:
-        self.task.folder.publish({f"search/{self.candidate.name}-{name}": content})
+        path = f"search/{self.candidate.name}-{name}"
+        self.facts.setdefault("kept", {})[path] = hashlib.sha256(content).hexdigest()
+        self.task.folder.publish({path: content})

@@ -35,7 +35,6 @@ def take_in(
     station: Station,
     batches: Sequence[int],
     size: tuple[int, int] | None,
-    classes: Sequence[str] = (),
 ) -> Intake:
     intake = Intake()
     signatures: dict[Path, Signature] = {}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from effbench import switching
+from effbench import choosing, switching
 from effbench.candidates import CandidateFile, Task
 from effbench.errors import InputError
 from effbench.folder import Slot
@@ -58,7 +58,7 @@ class Maker:
                 continue
             if record := self._left_out_slot(candidate).read():
                 self.left_out[candidate.name] = record.reason
-            elif switching.is_lost(self.task, candidate):
+            elif switching.is_lost(self.task, candidate) or choosing.is_lost(self.task, candidate):
                 wanted.append(candidate)
             elif (files := self.task.finished_files(candidate)) is not None:
                 self._files[self._key(candidate)] = files

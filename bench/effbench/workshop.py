@@ -110,7 +110,7 @@ class Workshop:
 
     def _finish(self, candidate: Candidate, fitted: Fitted) -> list[Failure]:
         task, slot, weights = self._task, self._task.training_slot(candidate), weights_digest(fitted.network)
-        if (record := slot.read()) is None or record.weights != weights:
+        if (record := slot.read()) is None or record.weights != weights or choosing.is_lost(task, candidate):
             choices = list(candidate.choices or ())
             facts: dict[str, Any] = {}
             if not choices:  # Outside the machine's lock, for which a search's timings would wait.

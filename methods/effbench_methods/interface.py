@@ -30,6 +30,9 @@ class Method(Protocol):
 
     It may also have `needs_images = False`, if it works without training images; and a `precision` such as "w4a4", if
     its variants hold their own integers and are to be exported as they are.
+
+    A method whose variants share their weights may have `switchable(network, trainer)`. That gives None, or one module
+    that takes `skip`, `flag_count` booleans, beside its images. Its file is delivered and timed, but is on no front.
     """
 
     def build(self, source: Variant) -> nn.Module:

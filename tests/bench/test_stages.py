@@ -122,6 +122,12 @@ def test_a_subnet_and_its_child_are_repeated_without_another_search(tiny, tmp_pa
     assert not results.failures
     assert {len(entry.repeats) for entry in RunFolder(tiny["out"]).manifest().sheets[0].entries} == {1}
 
+    predictor = tiny["out"] / "search" / "ofa-predictor.safetensors"
+    content = predictor.read_bytes()
+    predictor.write_bytes(b"another run's")
+    assert effbench.run("mine.toml", **tiny).table["file"].equals(results.table["file"])
+    assert predictor.read_bytes() == content
+
 
 def test_a_method_that_fails_on_its_real_parent_costs_only_its_own_candidate(tiny, tmp_path):
     (tmp_path / "mine.toml").write_text("""candidates = [

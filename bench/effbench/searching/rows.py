@@ -28,7 +28,7 @@ def rows_of(sources: Sources, front: Front) -> list[Row]:
     lists = {
         "variant": [space.name_of(genes) for genes in front.genes],
         "arch": [json.dumps(space.arch(genes)) for genes in front.genes],
-        "top1_pct": front.top1_pct.tolist(),
+        **dict.fromkeys(("top1_pct", "val_top1_pct"), front.top1_pct.clip(0, 100).tolist()),
         "macs": sources.costs["macs"](front.genes).round().astype(int).tolist(),
         "params": costs.params(space)(front.genes).round().astype(int).tolist(),
     }

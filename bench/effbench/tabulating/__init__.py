@@ -55,7 +55,16 @@ def cost_table(
     with how.stations(progress) as (station,):
         from effbench.tabulating.building import measure
 
-        table = measure(_catalogue(space, model, data, size, progress), station, how.conditions()[0], progress)
+        catalogue = _catalogue(space, model, data, size, progress)
+        if out and Path(out).is_file():
+            earlier, power_mode = tables.read(Path(out)), station.machine["board"]["power_mode"]
+            if (earlier.hardware, earlier.power_mode, earlier.images) != (
+                station.hardware,
+                power_mode,
+                tuple(catalogue.images),
+            ):
+                raise InputError(f"{out} is for other hardware or images, and would be lost. Choose another name.")
+        table = measure(catalogue, station, how.conditions()[0], progress)
     if out:
         atomic.write(Path(out), table.json)
     if csv:
