@@ -107,11 +107,11 @@ def test_half_the_multiply_adds_at_three_times_the_latency_is_a_slowdown(run, tm
 @pytest.mark.parametrize("multiple", [8, 16])
 @pytest.mark.parametrize("effort", ["quick", "paper"])
 def test_every_candidate_of_the_suite_can_be_built_and_has_the_same_budget(effort, multiple):
-    dense, *candidates = suites.resolve("pruning", effort, {}).candidates
+    dense, *candidates = suites.resolve("pruning", effort, {}, facts={"channel_multiple": multiple}).candidates
 
     for candidate in candidates:
-        Pruning(**candidate.for_devices({"channel_multiple": multiple}).options).build(support.fresh())
-        assert candidate.recipe == dense.recipe
+        Pruning(**candidate.options).build(support.fresh())
+        assert replace(candidate.recipe, teacher_share=0) == dense.recipe
 
 
 @pytest.mark.parametrize(("sparsity", "message"), [(1.5, "share from 0 to below 1"), (0.9999, "would empty a layer")])

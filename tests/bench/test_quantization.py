@@ -52,7 +52,7 @@ def test_a_test_split_is_enough_and_is_used_for_scoring_alone(tmp_path, checkpoi
         assert rows["hast-w4a4"]["top1_pct"]
         files.append(rows["hast-w4a4"]["file"])
 
-    assert "Leaving out real, which needs training images" in result.stderr
+    assert "Leaving out real. It needs training images" in result.stderr
     assert files[0] == files[1]
 
 

@@ -1,7 +1,7 @@
 """Measures pruning against its baselines on CIFAR-10, from the exported files.
 
     python -m tests.benchmarks.pruning sparse [--epochs 12] [--rules incremental feedback]
-    python -m tests.benchmarks.pruning channels [--epochs 5]
+    python -m tests.benchmarks.pruning channels [--epochs 6]
     python -m tests.benchmarks.pruning size
     python -m tests.benchmarks.pruning step
 
@@ -98,7 +98,8 @@ def sparse(bench, arguments):
 
 
 def channels(bench, arguments):
-    source, recipe = bench.start("resnet56", trained=True), Recipe(epochs=arguments.epochs or 5, **arguments.training)
+    source = bench.start("resnet56", trained=True)
+    recipe = Recipe(epochs=arguments.epochs or 6, **{"teacher_share": 0.5} | arguments.training)
     pruning = Pruning(granularity="channels", sparsity=0.4)
     bench.compare(bench.files("dense", Dense(), source, recipe), bench.files("channels", pruning, source, recipe))
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -31,7 +32,8 @@ def test_hurried(assert_speedup):
 def run_pytest(text, *options):
     Path("test_it.py").write_text(text)
     command = [sys.executable, "-m", "pytest", "-q", "-rs", "-p", "no:hypothesispytest", "-p", "no:xdist", *options]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    alone = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST")}
+    return subprocess.run(command, env=alone, capture_output=True, text=True, check=False)
 
 
 def test_the_fixture_asserts_and_its_samples_reach_the_table_and_the_saved_run(tmp_path, monkeypatch):
