@@ -12,16 +12,27 @@ from matplotlib.text import Annotation
 
 import effbench
 from effbench import accuracy, front
+from effbench.folder import RunFolder
 from effbench.recall import Recall
-from effbench.records import ClassesRecord, Hits, Published
+from effbench.records import ClassesRecord, Hits, Published, StageRecord, TrainingRecord
 from effbench.reports import comparisons, plot, style
 from effbench.verdict import recommended
+from effbench_devices.tables import CostTable
 from tests.bench.invented import Variant, crowd, dense, write_run
 from tests.bench.support import bench, bench_process, by_variant, read_rows
 from tests.devices import models
 
 PUBLISHED = Path(__file__).parents[2] / "results" / "published" / "adaptive-depth"
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> [a](b) | $x^$ [red]"
+
+
+def test_a_stored_run_with_stages_and_a_search_opens_whole():
+    folder = PUBLISHED.with_name("all")
+    kinds = {"stage": StageRecord, "costtable": CostTable, "training": TrainingRecord}
+    for prefix, kind in kinds.items():
+        assert [RunFolder(folder).record(kind, path.stem) for path in folder.glob(f"records/{prefix}-*")]
+    stored = {row["variant"]: float(row["top1_pct"]) for row in read_rows(folder)}
+    assert effbench.load(folder).table.set_index("variant")["top1_pct"].to_dict() == pytest.approx(stored)
 
 
 def test_reports_are_drawn_again_from_the_records_alone(moved_run):

@@ -1,5 +1,6 @@
 """The default run from an empty cache, the same command again, and --help. `float32` turns bfloat16 off."""
 
+import re
 import sys
 from importlib.resources import files
 from statistics import median
@@ -14,7 +15,11 @@ with scratch() as folder:
         suite = folder / "float32.toml"
         suite.write_text(f"{text}\n[training]\nbfloat16 = false\n")
     command = ("run", "--suite", suite, "--out", folder / "run")
-    seconds, gigabytes = command_s_and_gb(*command)
+    with (folder / "progress").open("w") as progress:
+        seconds, gigabytes = command_s_and_gb(*command, progress=progress)
+    log = (folder / "progress").read_text()
+    core_s = sum(map(float, re.findall(r"^(?:Training|Scoring|Timing) .*: ([\d.]+) s$", log, re.MULTILINE)))
+    print(f"{log}outside training, scoring and timing: {1 - core_s / seconds:.1%}")
     top1_pct = effbench.load(folder / "run").table.set_index("variant")["top1_pct"]
     print(f"first run: {seconds:.1f} s, {gigabytes:.2f} GB")
     print(

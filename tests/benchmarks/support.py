@@ -34,10 +34,10 @@ def command_s(*arguments):
     return time.perf_counter() - started_s
 
 
-def command_s_and_gb(*arguments):
+def command_s_and_gb(*arguments, progress=None):
     """Wall time, and the peak resident memory of the command and its workers together."""
     started_s, peak_bytes = time.perf_counter(), 0
-    with psutil.Popen([BENCH, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen([BENCH, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=progress) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak_bytes = max(peak_bytes, sum(p.memory_info().rss for p in (process, *process.children(True))))

@@ -77,4 +77,5 @@ def _against(axes: Axes, quantity: str, values: Sequence[tuple[float, float]]) -
     ends = min(map(min, values)), max(map(max, values))
     axes.plot(ends, ends, color="0.45", linewidth=0.9, linestyle="--")
     axes.plot(*zip(*values, strict=True), "o", color=COLOURS[0], ms=4.5)
+    axes.locator_params(nbins=4)
     axes.set(xlabel=f"Predicted {quantity}", ylabel=f"Measured {quantity}")
