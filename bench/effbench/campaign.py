@@ -84,6 +84,10 @@ class Campaign:
             self._make(candidates, stage.share / sum(shares[index:]), on_parents=True)
         repeats = self._make_repeats()
         sheets = [self._with_repeats(*item, repeats) for item in self._survey.measure(self._files()).items()]
+        if shortened := [
+            f"{c.name} {c.recipe.epoch_share:.0%}" for c in self.candidates if c.recipe.epoch_share < 0.995
+        ]:
+            self._notes.append(f"Each epoch drew only part of the images: {', '.join(shortened)}.")
         self._notes += self._survey.switching_notes(self.candidates)
         trainings = {name: self._task.training_slot(candidate) for name, candidate in self._made.items()}
         return Manifest(

@@ -92,7 +92,9 @@ class Stager:
     def _pass_over(self, stage: Stage, proposals: list[Candidate], measured: Measured) -> dict[str, str | None]:
         """The proposals that will not be trained, with the reason where a reader needs one."""
         maker = self._maker
-        maker.forecast(proposals, timed=False, on_parents=True)
+        for index, candidate in enumerate(proposals):  # One at a time, since each loads its parent.
+            if stage.screen or sum(other.name not in maker.left_out for other in proposals[:index]) < stage.keep:
+                maker.forecast([candidate], timed=False, on_parents=True)
         reasons: dict[str, str | None] = {
             c.name: maker.left_out.pop(c.name) for c in proposals if c.name in maker.left_out
         }
