@@ -18,7 +18,9 @@ from effbench_methods.training.resizing import resized
 
 def origin_of(candidate: Candidate, variant: str, start: Start) -> dict[str, str]:
     origin = {"effbench": version("effbench"), "model": start.model}
-    origin |= {"data": start.dataset.name, "images": start.dataset.images_digest} if start.dataset else {}
+    origin |= {"data": start.dataset.name} if start.dataset else {}
+    if start.dataset and start.dataset.test_was_made:  # So that no later check scores the training images.
+        origin["images"] = start.dataset.images_digest
     return origin | {"method": candidate.chain, "variant": variant}
 
 
