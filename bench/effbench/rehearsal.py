@@ -26,7 +26,7 @@ from effbench_methods.training.batches import Batches
 
 _LEAST_STEPS, _MOST_STEPS, _ENOUGH_S = 3, 10, 0.3
 _CHECKPOINT_COPIES = 4  # Weights and momentum, with the last epoch's still in place.
-_LONG_RUN_S = 180
+_LONG_RUN_S = 300
 _PASSES_IN_A_STEP = 3  # A backward pass costs two forward ones.
 _USUAL_IMAGES = 10_000  # For methods that make their own.
 _EXPORT_S, _EXPORT_S_PER_MB = 0.1, 0.05
