@@ -12,6 +12,7 @@ from effbench.errors import InputError
 from effbench.suites import Candidate
 from effbench_devices.toml_files import convert
 from effbench_methods import registry
+from effbench_methods.backbones import sized
 from effbench_methods.errors import VariantError
 from effbench_methods.interface import Method, Variant
 from effbench_methods.plain import Recipe
@@ -50,7 +51,11 @@ class Fitted:
 
     def variant(self, choice: str) -> Variant:
         variant = self.method.extract(self.network, choice, self.trainer)
-        return replace(variant, resolution=variant.resolution or self.resolution)
+        resolution, spec = variant.resolution or self.resolution, self.trainer.batches.spec
+        height, width = resolution or (spec.height, spec.width)
+        # The next method counts costs at this size, and a method may have built the network afresh.
+        sized(variant.network, replace(spec, height=height, width=width))
+        return replace(variant, resolution=resolution)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -33,7 +33,7 @@ def test_all_four_techniques_and_their_chains_share_one_front(tiny, monkeypatch)
     }
     polished = next(name for name in rows if name.endswith("-polished"))
     pruned, subnet = polished.removesuffix("-polished"), polished.removesuffix("-channels-30-polished")
-    assert int(rows[polished]["macs"]) == int(rows[pruned]["macs"]) < 0.8 * int(rows[subnet]["macs"])
+    assert int(rows[polished]["macs"]) == int(rows[pruned]["macs"]) <= 0.7 * int(rows[subnet]["macs"])
     inputs = [onnx.load(tiny["out"] / rows[name]["file"]).graph.input[0] for name in (subnet, polished)]
     assert inputs[0] == inputs[1]
     assert len(section.points) == len(rows)
