@@ -19,8 +19,8 @@ from effbench_methods.training.resizing import resized
 def origin_of(candidate: Candidate, variant: str, start: Start) -> dict[str, str]:
     origin = {"effbench": version("effbench"), "model": start.model}
     origin |= {"data": start.dataset.name} if start.dataset else {}
-    if start.dataset and start.dataset.test_was_made:  # So that no later check scores the training images.
-        origin["images"] = start.dataset.images_digest
+    if start.dataset and start.dataset.training_marks:  # So that no later check scores the training images.
+        origin["images"] = " ".join(start.dataset.training_marks)
     return origin | {"method": candidate.chain, "variant": variant}
 
 

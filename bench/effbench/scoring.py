@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from effbench import keys
-from effbench.data import open_dataset
+from effbench.data import list_images, open_dataset
 from effbench.data.dataset import Dataset
 from effbench.data.labels import outputs_for
 from effbench.data.source import Shape
@@ -121,16 +121,12 @@ def open_for_scoring(
 ) -> Dataset:
     """Where `bench run` made one of the files from these images, only those that it set aside are scored."""
     origins = [origin for file in files if (origin := json.loads(_own_metadata(file).get("origin", "{}")))]
-    if origins:
+    listing, marks = list_images(data), [mark for origin in origins for mark in origin.get("images", "").split()]
+    is_named = any(origin.get("data") == listing.name for origin in origins)
+    if not listing.has_test_images and (is_named or (marks and listing.holds_any(marks))):
         with suppress(InputError):  # Too few images to have been trained on.
-            dataset = open_dataset(data, pretrained=False, framing=framing, classes=classes)
-            known = (
-                origin.get("data") == dataset.name or origin.get("images") == dataset.images_digest
-                for origin in origins
-            )
-            if dataset.test_was_made and any(known):
-                return dataset
-    return open_dataset(data, pretrained=True, framing=framing, classes=classes)
+            return open_dataset(listing, pretrained=False, framing=framing, classes=classes)
+    return open_dataset(listing, pretrained=True, framing=framing, classes=classes)
 
 
 def _own_metadata(path: Path) -> dict[str, str]:

@@ -102,7 +102,7 @@ def find_start(
     classes: str | Path | None = None,
 ) -> Start:
     """`classes` is a file with the names of the model's outputs."""
-    from effbench.data import open_dataset
+    from effbench.data import list_images, open_dataset
     from effbench.data.labels import read_class_file
 
     check(model, weights, mean, std)
@@ -110,7 +110,8 @@ def find_start(
     names = read_class_file(Path(classes)) if classes else ()
     file = None if weights is None or _is_none(weights) else HashedFile.read(Path(weights))
     # The default images have nothing to do with someone's checkpoint, so it gets none unless they are named.
-    dataset = None if file and data is None else open_dataset(data, pretrained=False, classes=names, trains=True)
+    images = None if file and data is None else list_images(data)
+    dataset = open_dataset(images, pretrained=False, classes=names, trains=True) if images else None
     if model is None and dataset and data is not None and file is None:
         photos = max(size or dataset.usual_size[:2]) > 2 * backbones.SMALL_SIDE
         model = FOR_PHOTOS if photos else backbones.DEFAULT
@@ -146,9 +147,9 @@ def find_start(
     if trained and dataset:
         if data is None:
             raise InputError(f"{model} brings trained weights. Name the --data that they are for.")
-        dataset = open_dataset(data, pretrained=True, classes=classes, trains=True)
+        dataset = open_dataset(images, pretrained=True, classes=classes, trains=True)
         if dataset.classes != names:  # Numbers with gaps, which the weights' outputs do not have.
-            dataset = open_dataset(data, pretrained=True, classes=names, trains=True)
+            dataset = open_dataset(images, pretrained=True, classes=names, trains=True)
     # A library's crop is for photos, not for images that someone has already cut to the network's size.
     is_cut = dataset and not found.listing and dataset.usual_size[:2] == shape[:2]
     framing = listed.framing if listed and not is_cut else Framing()

@@ -209,11 +209,11 @@ def test_public_files_reach_their_known_accuracy(public_data, name, preprocessin
     assert results.table["top1_pct"].tolist() == [pytest.approx(top1_pct, abs=0.011)]
 
 
-def as_effbench_made_it(path, classes, resize="bilinear, to 6 x 6 (width x height), without cropping"):
+def as_effbench_made_it(path, classes, resize="bilinear, to 6 x 6 (width x height), without cropping", **origin):
     model = onnx.load(brightest_channel(path, "N, 3, 6, 6"))
     model.producer_name = "effbench"
     onnx.helper.set_model_props(
-        model, {"classes": json.dumps(classes), "resize": resize, "origin": '{"data": "photos"}'}
+        model, {"classes": json.dumps(classes), "resize": resize, "origin": json.dumps({"data": "photos", **origin})}
     )
     onnx.save(model, path)
     return path
@@ -277,3 +277,25 @@ def test_a_file_is_never_scored_on_the_photos_that_bench_run_trained_it_on(tmp_p
     (tmp_path / "photos").mkdir()
     (tmp_path / "train").rename("photos/train")
     assert open_for_scoring("photos", [ours], Framing(), None).counts["test"] == 4
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_training_photos_are_known_in_a_shuffled_table_and_among_new_ones(tmp_path, seed):
+    rng, shape, names = np.random.default_rng(seed), Shape(6, 6, 3), ["red", "green", "blue"]
+    rows = [(f"{'photos' if n < 200 else 'new'}/{names[n % 3]}/{n}.png", names[n % 3]) for n in range(260)]
+    pictures = rng.integers(256, size=(len(rows), *shape), dtype=np.uint8)
+    pictures[3 : 3 * seed + 1 : 3] = pictures[0]  # Copies take another way through the splitting.
+    for (path, _), picture in zip(rows, pictures, strict=True):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_bytes(encode(picture))
+    run = open_dataset("photos", False, classes=names, trains=True)
+    ours = as_effbench_made_it(tmp_path / "ours.onnx", names, images=" ".join(run.training_marks))
+    trained_on = {image.tobytes() for image in run.training(shape)[0]}
+
+    for listed, least, most in [(rows[:200], 20, 22), (rows[30:], 21, 26), (rows[200:], 60, 60)]:
+        (tmp_path / "table.csv").write_text("\n".join(["path,label", *map(",".join, rng.permutation(listed))]))
+        dataset = open_for_scoring("table.csv", [ours], Framing(), None)
+        tested = np.load(dataset.scored_images(shape).path)[: dataset.counts["test"]]
+
+        assert least <= len(tested) <= most
+        assert trained_on.isdisjoint(image.tobytes() for image in tested)

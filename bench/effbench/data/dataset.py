@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,8 @@ from effbench import keys
 from effbench.data import decoding, fashion_mnist
 from effbench.data.cache import ImageCache
 from effbench.data.labels import number_classes
-from effbench.data.layouts import read_source
 from effbench.data.pictures import SMALL_SIDE, UnreadableError, stored_shape
-from effbench.data.source import Shape, printable, some
+from effbench.data.source import ImageList, Shape, Source, mark_of, printable, some
 from effbench.data.splits import Split, Splits
 from effbench.errors import InputError
 from effbench_devices.files import HashedFile
@@ -23,6 +23,7 @@ from effbench_methods.plain import Framing
 
 _SAMPLED_PICTURES = 256
 _AGREEMENT_IMAGES = 32
+_MARKED_IMAGES = 16
 
 
 class Dataset:
@@ -30,22 +31,22 @@ class Dataset:
 
     def __init__(
         self,
-        name: str,
-        location: Path,
+        listing: ImageList,
         *,
         pretrained: bool,
         trains: bool,
         classes: Sequence[str],
         framing: Framing,
     ) -> None:
-        source = read_source(location)
-        self.name, self.framing, self._cache = printable(name), framing, ImageCache(location, source)
+        source = listing.source
+        self.name, self.framing, self._cache = listing.name, framing, ImageCache(listing.location, source)
         self.classes, self._numbers, own_numbers, label_notes = number_classes(source, classes, pretrained)
         splits = Splits(source, own_numbers, pretrained, trains)
         self._train, self._validation, self._test = splits.train, splits.validation, splits.test
         self.validation_in_test = splits.validation_in_test
-        self.test_was_made = not {"test", "validation"} & source.labels.keys()
-        self.images_digest = source.fingerprint
+        # Unlike `fingerprint`, these two outlive a change to effbench's code.
+        self.test_digest = keys.digest([source.fingerprint, self._test.chosen.tobytes(), self.test_labels.tobytes()])
+        self.training_marks = _marks(source, self._train) if self._train and not listing.has_test_images else []
         self._notes = [*source.notes, *label_notes, *splits.notes]
         if self._train and (untested := np.setdiff1d(self._labels(self._train), self.test_labels)).size:
             self._notes.append(f"There is no test image of {some([self.classes[label] for label in untested])}.")
@@ -184,3 +185,9 @@ class Dataset:
 
     def _decoded(self, splits: Sequence[Split], shape: Shape) -> Path:
         return self._cache.decoded(splits, shape, self.framing, self.on_decoded)
+
+
+def _marks(source: Source, train: Split) -> list[str]:
+    """By these, the training images are known again under another name, in another layout or among others."""
+    digests = set(compress(source.digests.get(train.origin, ()), train.chosen.tolist()))
+    return [mark_of(digest) for digest in sorted(digests)[-_MARKED_IMAGES:]] or [source.fingerprint]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 UNSPLIT = "all"  # Stands for the split of images that come with none.
+_MARK_BYTES = 8
 _SPLIT_WORDS = {
     "train": {"train", "training"},
     "validation": {"validation", "valid", "val", "dev"},
@@ -34,8 +35,28 @@ class Source:
     place: Callable[[str, int], str]  # Where the user finds that row of that split.
     classes: Sequence[str] = ()  # Where the data lists them.
     groups: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # Such as each frame's clip. None for no group.
-    digests: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # Equal for copies of one file.
+    digests: Mapping[str, Sequence[bytes]] = field(default_factory=dict)  # Equal for copies of one file.
     notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ImageList:
+    name: str
+    location: Path
+    source: Source
+
+    @property
+    def has_test_images(self) -> bool:
+        return bool({"test", "validation"} & self.source.labels.keys())
+
+    def holds_any(self, marks: Iterable[str]) -> bool:
+        """Of `Dataset.training_marks`."""
+        own = {mark_of(digest) for digests in self.source.digests.values() for digest in digests}
+        return not (own or {self.source.fingerprint}).isdisjoint(marks)
+
+
+def mark_of(digest: bytes) -> str:
+    return digest[:_MARK_BYTES].hex()
 
 
 def split_named(name: str) -> str | None:

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from effbench.data.source import UNSPLIT, Source, some
 from effbench.errors import InputError
+
+T = TypeVar("T")
 
 _HELD_OUT_SHARE = 0.1
 _MAX_VALIDATION_IMAGES = 2000  # Of those held out from training, each of which is lost to it.
@@ -77,12 +79,16 @@ class Splits:
 
     def _part(self, split: Split, count: int, for_training: bool) -> Split:
         """`for_training`: the rest is trained on, so every class that can should be on both sides."""
-        # RandomState's stream is frozen, so the part is the same with every version of NumPy.
-        rows = np.random.RandomState(0).permutation(np.flatnonzero(split.chosen))
+        rows, groups = np.flatnonzero(split.chosen), self._source.groups.get(split.origin)
+        digests = self._source.digests.get(split.origin)
+        # In the order of their contents, files keep their sides when they are renamed or others are added.
+        rows = np.array(sorted(rows.tolist(), key=digests.__getitem__) if digests else _shuffled(rows.tolist()), int)
         labels = self._labels[split.origin][rows]
         taken = _stratified(labels, count, for_training)
-        ties = (self._source.groups or self._source.digests).get(split.origin)
-        if ties and len(units := _units([ties[row] for row in rows.tolist()])) < len(rows):
+        if digests:
+            taken = _first_of_each_class(labels, np.bincount(labels[taken], minlength=labels.max() + 1))
+        if (ties := groups or digests) and len(units := _units([ties[row] for row in rows.tolist()])) < len(rows):
+            units = _shuffled(units) if groups else units  # In the order of their first rows, large groups would lead.
             whole = _in_units(labels, units, Counter(labels[taken].tolist()), for_training)
             if whole.any() or self._source.groups:
                 taken = whole
@@ -104,14 +110,24 @@ def _stratified(labels: NDArray[np.int64], count: int, every_class: bool) -> NDA
     return taken
 
 
+def _first_of_each_class(labels: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.bool_]:
+    by_class, taken = np.argsort(labels, kind="stable"), np.zeros(len(labels), bool)
+    ordered = labels[by_class]
+    taken[by_class] = np.arange(len(labels)) - np.searchsorted(ordered, ordered) < counts[ordered]
+    return taken
+
+
 def _units(ties: Sequence[Any]) -> list[list[int]]:
     """The rows that must stay together."""
     units = defaultdict(list)
     for row, tie in enumerate(ties):
         units[(row,) if tie is None else tie].append(row)
-    # In the order of their first rows, large groups would come first.
-    ordered = list(units.values())
-    return [ordered[index] for index in np.random.RandomState(0).permutation(len(ordered))]
+    return list(units.values())
+
+
+def _shuffled(items: list[T]) -> list[T]:
+    """RandomState's stream is frozen, so the order is the same with every version of NumPy."""
+    return [items[index] for index in np.random.RandomState(0).permutation(len(items)).tolist()]
 
 
 def _in_units(

@@ -38,6 +38,5 @@ class Admission:
         if not scored:
             raise InputError(f"{entrant.name} cannot be scored. {self._sweep.failures[-1].reason}")
         correct = self._folder.record(AccuracyRecord, scored[subject]).test.correct
-        # The data's own fingerprint changes with effbench's code, and a baseline must outlive that.
-        images = keys.digest([self._dataset.images_digest, self._dataset.classes, self._dataset.test_labels.tolist()])
+        images = keys.digest([self._dataset.test_digest, self._dataset.classes])
         return replace(member, correct=correct, images=images)
