@@ -8,7 +8,7 @@ from effbench.budget import Budget
 from effbench.candidates import CandidateFile
 from effbench.errors import InputError
 from effbench.folder import Slot
-from effbench.making import Maker
+from effbench.making import Maker, orphaned
 from effbench.planning import Plan, Work
 from effbench.progress import Progress
 from effbench.records import AllowanceRecord, FileRecord, Manifest, Sheet
@@ -38,7 +38,8 @@ class Campaign:
         maker, candidates = self._maker, self._suite.candidates
         unfinished = maker.unfinished(candidates)
         counts = {c.name: (c in unfinished) + self._repeats_left(c) for c in candidates}
-        work = maker.forecast([c for c in candidates if counts[c.name]], timed=timed)
+        work, reasons = maker.forecast([c for c in candidates if counts[c.name]], timed=timed)
+        maker.left_out |= reasons
         work = [_repeated(each, counts[each.name]) for each in work]
         # A suite may lose its baselines for want of training images, but not its reference or all else.
         has_stages = self._suite.stages and self._task.has_images
@@ -125,12 +126,7 @@ class Campaign:
         """At most: as if each stage trained all that it may, on networks as large as the reference."""
         reference, work = self._suite.candidates[0], []
         for stage in self._suite.stages:
-            steps = [
-                replace(s, after=reference, teacher=reference if s.recipe.teacher_share else None) for s in stage.steps
-            ]
-            possible = self._maker.forecast(steps, timed=timed)
-            for step in steps:
-                self._maker.left_out.pop(step.name, None)  # The stage will say so, for the real parent.
+            possible, _ = self._maker.forecast([step.on(reference, "", reference) for step in stage.steps], timed=timed)
             count = min(stage.keep, len(possible)) if stage.parents == "reference" else stage.keep
             work += [replace(each, name=f"{each.name}, on {stage.parents}") for each in (possible * count)[:count]]
         return work
@@ -148,8 +144,8 @@ class Campaign:
         maker, deadline_s = self._maker, None
         queue: list[Work] = []
         for index, listed in enumerate(candidates):
-            if missing := [other.name for other in listed.needs if other.name not in self._made]:
-                maker.left_out[listed.name] = f"It builds on {missing[0]}."
+            if reason := orphaned(listed, maker.left_out):
+                maker.left_out[listed.name] = reason
                 continue
             after, teacher = (other and self._made[other.name] for other in (listed.after, listed.teacher))
             candidate, work = replace(listed, after=after, teacher=teacher), None
@@ -157,7 +153,9 @@ class Campaign:
             if allowance := slot.read():
                 budget.resume_from(allowance.spent_s)
             else:
-                queue = queue or maker.forecast(candidates[index:], timed=True, on_parents=on_parents)
+                if not queue:
+                    queue, reasons = maker.forecast(candidates[index:], timed=True, on_parents=on_parents)
+                    maker.left_out |= reasons
                 if candidate.name in maker.left_out:
                     continue
                 queue = queue[[each.name for each in queue].index(candidate.name) :]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from effbench_methods.training.team import Team
 
 _SPARE_BYTES = 20_000_000  # For records and reports.
+
+
+def orphaned(candidate: Candidate, left_out: Container[str]) -> str | None:
+    """The reason to leave it out too, if it needs one that is."""
+    return next((f"It builds on {other.name}." for other in candidate.needs if other.name in left_out), None)
 
 
 class Maker:
@@ -66,19 +71,21 @@ class Maker:
                 wanted.append(candidate)
         return wanted
 
-    def forecast(self, candidates: Sequence[Candidate], *, timed: bool, on_parents: bool = False) -> list[Work]:
-        """Check the candidates before any of them trains, and leave out those that may be and must be.
+    def forecast(
+        self, candidates: Sequence[Candidate], *, timed: bool, on_parents: bool = False
+    ) -> tuple[list[Work], dict[str, str]]:
+        """Check the candidates before any of them trains. Gives the work, and why the others must be left out.
 
         `on_parents` tries them on the networks that they build on, which must be finished.
         """
-        forecasts = []
+        forecasts, reasons = [], dict[str, str]()
         for candidate in candidates:
             if self.rehearsal.lacks_images(candidate):
-                self.left_out[candidate.name] = "It needs training images."
+                reasons[candidate.name] = "It needs training images."
             elif self.rehearsal.lacks_device(candidate):
-                self.left_out[candidate.name] = "Its files need ONNX Runtime, and the devices run PyTorch."
-            elif missing := [other.name for other in candidate.needs if other.name in self.left_out]:
-                self.left_out[candidate.name] = f"It builds on {missing[0]}."
+                reasons[candidate.name] = "Its files need ONNX Runtime, and the devices run PyTorch."
+            elif reason := orphaned(candidate, self.left_out | reasons):
+                reasons[candidate.name] = reason
             else:
                 try:
                     if not on_parents:
@@ -88,8 +95,8 @@ class Maker:
                 except MethodError as error:
                     if not candidate.optional:
                         raise
-                    self.left_out[candidate.name] = str(error.__cause__ or error)
-        return forecasts
+                    reasons[candidate.name] = str(error.__cause__ or error)
+        return forecasts, reasons
 
     def require_space(self, forecasts: Sequence[Work]) -> None:
         needed_bytes, path = _SPARE_BYTES + sum(work.disk_bytes for work in forecasts), self.task.folder.path

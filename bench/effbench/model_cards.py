@@ -5,12 +5,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
-from effbench import atomic, keys
+from effbench import keys
 from effbench.progress import Progress
+from effbench.remembering import remembered
 from effbench_devices.files import HashedFile
-from effbench_devices.folders import cache_folder
 from effbench_methods import backbones, registry
 from effbench_methods.backbones import downloads
 from effbench_methods.backbones.cards import Findings, Listing
@@ -69,13 +67,4 @@ def library_versions() -> list[str]:
 
 
 def _remembered(kind: type[Card], inputs: object, make: Callable[[], Card]) -> Card:
-    """The name covers the code that writes a card, so one in another format is never opened."""
-    code = keys.code_digest(Path(backbones.__file__).parent)
-    path = cache_folder() / "models" / f"{keys.digest([kind.__name__, inputs, library_versions(), code])}.json"
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, msgspec.DecodeError):
-        pass
-    card = make()
-    atomic.write(path, msgspec.json.encode(card))
-    return card
+    return remembered(kind, [inputs, library_versions(), keys.code_digest(Path(backbones.__file__).parent)], make)

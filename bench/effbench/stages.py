@@ -38,9 +38,8 @@ class Stager:
 
         def on(parent: str, step: Candidate) -> Candidate:
             after, choice = networks[parent]
-            name = step.name if after is earlier[0] and step.method != "polish" else f"{parent}-{step.name}"
-            teacher = earlier[0] if step.recipe.teacher_share else None
-            return replace(step, name=name, after=after, choice=choice, teacher=teacher)
+            name = step.name if after is earlier[0] and stage.parents != "finalists" else f"{parent}-{step.name}"
+            return replace(step.on(after, choice, earlier[0]), name=name)
 
         slot = task.folder.slot(
             StageRecord,
@@ -91,13 +90,10 @@ class Stager:
 
     def _pass_over(self, stage: Stage, proposals: list[Candidate], measured: Measured) -> dict[str, str | None]:
         """The proposals that will not be trained, with the reason where a reader needs one."""
-        maker = self._maker
+        reasons: dict[str, str | None] = {}
         for index, candidate in enumerate(proposals):  # One at a time, since each loads its parent.
-            if stage.screen or sum(other.name not in maker.left_out for other in proposals[:index]) < stage.keep:
-                maker.forecast([candidate], timed=False, on_parents=True)
-        reasons: dict[str, str | None] = {
-            c.name: maker.left_out.pop(c.name) for c in proposals if c.name in maker.left_out
-        }
+            if stage.screen or index - len(reasons) < stage.keep:
+                reasons |= self._maker.forecast([candidate], timed=False, on_parents=True)[1]
         possible = [candidate for candidate in proposals if candidate.name not in reasons]
         if not stage.screen:
             return reasons | {candidate.name: None for candidate in possible[stage.keep :]}

@@ -29,7 +29,8 @@ class Method(Protocol):
     """A technique. Implement it as a frozen dataclass, whose fields become its options in suite files.
 
     It may also have `needs_images = False`, if it works without training images; and a `precision` such as "w4a4", if
-    its variants hold their own integers and are to be exported as they are.
+    its variants hold their own integers and are to be exported as they are. With `is_technique = False`, reports count
+    its variants under the method that it builds on.
 
     A method whose variants share their weights may have `switchable(network, trainer)`. That gives None, or one module
     that takes `skip`, `flag_count` booleans, beside its images. Its file is delivered and timed, but is on no front.

@@ -1,5 +1,8 @@
 """Suite files: grids, the options of a run, and the built-in ones."""
 
+import subprocess
+import sys
+
 import pytest
 
 import effbench
@@ -134,3 +137,19 @@ def test_a_file_sets_the_runs_options_from_its_own_folder_and_the_command_wins(t
 
     assert "on images at 16 x 16 (effort smoke" in result.stdout
     assert {row["batch"] for row in read_rows(tmp_path / "project" / "run")} == {"4"}
+
+
+def test_a_grid_of_options_is_resolved_again_without_importing_torch(resolved, tmp_path):
+    text = """candidates = [
+      { name = "a", method = "adaptive-depth", options = { temperature = [1, 2], variants = ["TTT"] } },
+    ]"""
+    names = list(resolved(text))
+    (tmp_path / "again.toml").write_text(text)
+    code = """if True:
+        import sys
+        from effbench import suites
+        print(*(c.name for c in suites.resolve("again.toml", "quick", {}).candidates), "torch" in sys.modules)"""
+
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+    assert printed.split() == [*names, "False"] == ["dense", "a-temperature-1", "a-temperature-2", "False"]

@@ -6,8 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
+from effbench import keys
 from effbench.errors import InputError
 from effbench.records import Published
+from effbench.remembering import remembered
 from effbench.suites import files, grid
 from effbench.suites.files import Listed, ListedStage, Settings, Step, Table
 from effbench_devices.device import NAME, Precision
@@ -43,10 +45,10 @@ class Candidate:
 
     @property
     def chain(self) -> str:
-        """Its technique, behind those that it builds on. Polishing is no technique."""
+        """Its technique, behind those that it builds on. Imports the methods."""
         if self.after is None:
             return self.method
-        if self.method == "polish":
+        if not getattr(registry.method_class(self.method), "is_technique", True):
             return self.after.chain
         return self.method if self.after.chain == "dense" else f"{self.after.chain}+{self.method}"
 
@@ -57,6 +59,10 @@ class Candidate:
 
     def variant(self, choice: str) -> str:
         return "-".join(filter(None, [self.name, choice]))
+
+    def on(self, parent: "Candidate | None", choice: str, reference: "Candidate | None") -> "Candidate":
+        """Starting from that variant, and taught by the reference if its recipe asks for a teacher."""
+        return replace(self, after=parent, choice=choice, teacher=reference if self.recipe.teacher_share else None)
 
     def trained(self, **settings: float | None) -> "Candidate":
         return replace(self, recipe=replace(self.recipe, **settings))  # type: ignore[arg-type]
@@ -127,6 +133,12 @@ def resolve(
     return Suite(path.stem, resolver.candidates(listing), list(map(resolver.stage, stages)), list(file.published))
 
 
+def _plural_options(method: str) -> set[str]:
+    """Kept in the cache, since importing a method imports torch, which a repeated run never needs."""
+    code = keys.code_digest(registry.method_code(method), Path(grid.__file__))
+    return remembered(set[str], [method, code], lambda: grid.plural_fields(registry.method_class(method)))
+
+
 @dataclass(frozen=True, slots=True)
 class _Resolver:
     path: Path
@@ -154,11 +166,8 @@ class _Resolver:
                         for key, value in inherited.items()
                     } | own
                     candidate = replace(
-                        bare,
+                        bare.on(parent, listed.choice, found[0] if found else None),
                         name=listed.name + grid.label(point) if found else REFERENCE,
-                        after=parent,
-                        choice=listed.choice,
-                        teacher=found[0] if found and bare.recipe.teacher_share else None,
                         optional=listed.optional,
                     )
                     family.append((point, candidate))
@@ -186,8 +195,8 @@ class _Resolver:
         if step.name != step.method:
             options |= file.options.get(step.name, {}) | effort.options.get(step.name, {})
         options |= {name: fact for name, fact in self.facts.items() if options.get(name) == "device"}
-        training_axes = grid.axes(training, lambda: Recipe)
-        option_axes = grid.axes(options, partial(registry.method_class, step.method))
+        training_axes = grid.axes(training, partial(grid.plural_fields, Recipe))
+        option_axes = grid.axes(options, partial(_plural_options, step.method))
         for point in grid.points(training_axes | option_axes):
             settings = training | {key: point[key] for key in training_axes}
             yield (

@@ -15,14 +15,19 @@ Table = dict[str, Any]
 MAX_CANDIDATES = 1000
 
 
-def axes(table: Table, kind: Callable[[], type]) -> dict[str, list[Any]]:
-    """The keys that list several values. `kind` gives the table's dataclass, which may take long to import."""
+def plural_fields(kind: type) -> set[str]:
+    """Those of a dataclass whose one value is a list."""
+    about = msgspec.inspect.type_info(kind)
+    assert isinstance(about, msgspec.inspect.DataclassType)
+    return {field.name for field in about.fields if _takes_lists(field.type)}
+
+
+def axes(table: Table, find_plural: Callable[[], set[str]]) -> dict[str, list[Any]]:
+    """The keys that list several values."""
     lists = {key: value for key, value in table.items() if isinstance(value, list)}
     if not lists:
         return {}
-    fields = msgspec.inspect.type_info(kind())
-    assert isinstance(fields, msgspec.inspect.DataclassType)
-    plural = {field.name for field in fields.fields if _takes_lists(field.type)}
+    plural = find_plural()
     found = {key: values for key, values in lists.items() if key not in plural or _is_nested(values)}
     for key, values in found.items():
         if not values or any(value in values[:index] for index, value in enumerate(values[:MAX_CANDIDATES])):

@@ -16,6 +16,8 @@ from effbench_methods.training.objective import Objective
 class Polish:
     """Learns from the labels and, by the recipe's `teacher_share`, from the reference."""
 
+    is_technique = False
+
     def build(self, source: Variant) -> nn.Module:
         if not source.trained:
             raise MethodError("Polishing needs a trained network. Set after to another candidate.")
