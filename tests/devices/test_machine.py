@@ -6,12 +6,11 @@ import pytest
 from effbench_devices.worker import machine, signature
 from effbench_devices.worker.errors import JobError
 from effbench_devices.worker.lock import machine_lock
+from tests.devices.fake_sysfs import write
 
 
 def tree(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"{content}\n")
+    write(root, files)
     return root
 
 

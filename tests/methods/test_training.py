@@ -163,3 +163,10 @@ def test_a_checkpoint_of_format_version_1_is_resumed(tmp_path):
     trainer.train(Objective(network, trainer.recipe))
 
     assert [trainer.history[0], len(trainer.history)] == [*torch.load(sample)["history"], 2]
+
+
+def test_a_network_without_batch_norms_is_not_run_for_its_statistics(tmp_path):
+    network, calls = nn.Sequential(nn.Conv2d(1, 4, 3), nn.GroupNorm(2, 4)), []
+    network.register_forward_hook(lambda *_: calls.append(1))
+    reestimate_norms(network, support.trainer(tmp_path))
+    assert (calls, network.training) == ([], False)

@@ -1,5 +1,7 @@
 """The `bench` command, a thin layer over the Python API. Libraries are imported only by the command that runs."""
 
+import atexit
+import gc
 import io
 import sys
 from pathlib import Path
@@ -11,6 +13,8 @@ import effbench
 from effbench.cli import check, devices, options, pick, search
 from effbench.cli.options import keywords_of
 from effbench.cli.outcome import conclude, explained
+
+_OBJECTS_BETWEEN_COLLECTIONS = 30_000
 
 app = typer.Typer(
     help="Find which version of an image classifier to ship on a device.",
@@ -124,4 +128,7 @@ def report(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal may have no way to show ± or a file's name.
+    # Libraries make a million lasting objects. Searching them for garbage, as they load and at exit, takes seconds.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     app(prog_name="bench")

@@ -31,6 +31,7 @@ _HEAVY_OPERATORS = re.compile("Conv|Gemm|MatMul")
 _INTEGER_CONVOLUTIONS = ("QLinearConv", "ConvInteger")
 _SCORED_VALUES_PER_CALL = 50_000  # Of input. Larger batches fall out of a processor's cache.
 _GPU_SCORING_BATCH = 64
+_PROFILED_CALLS = 20
 _COPY_BURST_NS = 50_000_000
 
 
@@ -64,7 +65,7 @@ class Job:
         peak_memory_mb = _peak_resident_mb() - before_mb
         quantized = not self._request["files"][0]["precision"].startswith("float")
         accelerated = self._setup.provider not in (runtimes.CPU, *runtimes.TORCH_PROVIDERS)
-        layers = runner.layers(images) if quantized or accelerated else []
+        layers = runner.layers(images, 1) if quantized or accelerated else []
         strays = {
             layer["provider"]: layer["op"]
             for layer in layers
@@ -107,7 +108,7 @@ class Job:
 
     def layers(self) -> list[Message]:
         runner, images, _ = self._start(0)
-        return runner.layers(images)
+        return runner.layers(images, _PROFILED_CALLS)
 
     def predict(self) -> Message:
         """The first file's top class for each image of the second, and if asked all its scores.

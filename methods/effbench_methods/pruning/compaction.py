@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_pruning.ops import module2type
-from torch_pruning.pruner.function import PrunerBox
 
 from effbench_methods.backbones.resnet import BasicBlock, PaddedShortcut
 
@@ -41,6 +39,9 @@ def compacted(
 
 
 def _pruner(layer: nn.Module) -> Any:
+    from torch_pruning.ops import module2type
+    from torch_pruning.pruner.function import PrunerBox
+
     return PrunerBox[module2type(layer)]
 
 

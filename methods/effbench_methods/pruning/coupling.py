@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch_pruning
 from torch import Tensor, nn
-from torch_pruning.ops import OPTYPE
 
 from effbench_methods.errors import MethodError
 
@@ -17,7 +15,7 @@ ELSEWHERE = -1
 # channels of several groups, and after a flatten each of them H x W times.
 Places = dict[str, Tensor]
 
-_PASSING = {OPTYPE.ELEMENTWISE, OPTYPE.CONCAT, OPTYPE.RESHAPE, OPTYPE.EXPAND, OPTYPE.SLICE}
+_PASSING = {"ELEMENTWISE", "CONCAT", "RESHAPE", "EXPAND", "SLICE"}  # Of torch-pruning's OPTYPE.
 
 
 @dataclass(eq=False, slots=True)
@@ -44,6 +42,8 @@ def find_groups(network: nn.Module, image: Tensor) -> list[Group]:
 
 
 def _groups(network: nn.Module, image: Tensor) -> list[Group]:
+    import torch_pruning  # It imports timm, which takes seconds that pruning single weights can spare.
+
     names = {module: name for name, module in network.named_modules()}
     graph = torch_pruning.DependencyGraph().build_dependency(network, (image.clone(),), verbose=False)
     groups, seen = [], set[nn.Module]()
@@ -53,7 +53,7 @@ def _groups(network: nn.Module, image: Tensor) -> list[Group]:
         narrow = graph.get_pruner_of_module(layer).prune_out_channels
         reached = _reached(graph.module2node[layer], narrow)
         width = len(layer.get_parameter("weight"))
-        if not all(n.type in _PASSING or _mixes(n.module) or _is_channelwise(n.module) for n, _ in reached):
+        if not all(n.type.name in _PASSING or _mixes(n.module) or _is_channelwise(n.module) for n, _ in reached):
             seen |= {node.module for node, step in reached if graph.is_out_channel_pruning_fn(step)}
         elif group := _group(graph, graph.get_pruning_group(layer, narrow, range(width)), width, names):
             groups.append(group)
@@ -87,7 +87,7 @@ def _group(graph: Any, items: Any, width: int, names: Mapping[nn.Module, str]) -
     group = Group(width)
     for item in items:
         layer = item.dep.target.module
-        if item.dep.target.type in _PASSING:
+        if item.dep.target.type.name in _PASSING:
             continue
         reads = _mixes(layer) and not graph.is_out_channel_pruning_fn(item.dep.handler)
         count = graph.get_in_channels(layer) if reads else graph.get_out_channels(layer)

@@ -8,13 +8,13 @@ from effbench_methods.training.loop import Trainer
 
 def reestimate_norms(network: nn.Module, trainer: Trainer, images: int = 2048) -> None:
     """Replace every running mean and variance by a plain average over training images. No weight changes."""
+    norms = {norm: norm.momentum for norm in network.modules() if isinstance(norm, nn.BatchNorm2d)}
     with trainer.hardware.holding(network), trainer.hardware.autocast(), torch.no_grad():
         network.eval()  # Dropout would inflate the variances.
-        norms = {norm: norm.momentum for norm in network.modules() if isinstance(norm, nn.BatchNorm2d)}
         for norm in norms:
             norm.train().reset_running_stats()
             norm.momentum = None
-        for batch in trainer.batches.sample(images):
+        for batch in trainer.batches.sample(images) if norms else ():
             network(batch)
         for norm, momentum in norms.items():
             norm.momentum = momentum

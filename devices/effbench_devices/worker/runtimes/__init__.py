@@ -43,7 +43,7 @@ class Runner(Protocol):
 
     def bind(self, images: Any) -> Bound: ...
 
-    def layers(self, images: Any) -> list[Message]:
+    def layers(self, images: Any, calls: int) -> list[Message]:
         """Each operator's `name`, `op`, `provider` and `time_ms`, in running order."""
 
 

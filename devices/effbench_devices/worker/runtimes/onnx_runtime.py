@@ -21,7 +21,6 @@ from . import CPU, CUDA, GPU_PROVIDERS, TENSORRT, Bound, Setup
 
 _DTYPES = {"float": "float32", "double": "float64"}
 _GRAPH_OPTION = {CUDA: "enable_cuda_graph", TENSORRT: "trt_cuda_graph_enable"}
-_PROFILED_CALLS = 20
 _TOO_NEW = {
     "IR version": r"IR version: (\d+), max supported IR version: (\d+)",
     "opset": r"(?s)Opset (\d+) is under development.*till opset (\d+)",
@@ -89,10 +88,10 @@ class OnnxRunner:
         options = self._session.get_provider_options().get(self._setup.provider, {})
         return {name: value for name, value in options.items() if not name.endswith("_cache_path")}  # Private paths.
 
-    def layers(self, images: Any) -> list[Message]:
+    def layers(self, images: Any, calls: int) -> list[Message]:
         with tempfile.TemporaryDirectory() as folder:
             session = _open(self._path, self._setup, profile_prefix=Path(folder, "profile"))
-            for _ in range(_PROFILED_CALLS):
+            for _ in range(calls):
                 session.run([self._output], {self._input: images})
             events = json.loads(Path(session.end_profiling()).read_bytes())
         durations_us = defaultdict(list)

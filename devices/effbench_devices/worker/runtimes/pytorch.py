@@ -71,5 +71,5 @@ class TorchRunner:
 
         return Bound(call, copy, {"cuda_graph": True, "allow_tf32": torch.backends.cudnn.allow_tf32})
 
-    def layers(self, images: Any) -> list[Message]:
+    def layers(self, images: Any, calls: int) -> list[Message]:
         raise JobError("Time per operator needs ONNX Runtime.")
