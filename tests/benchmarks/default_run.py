@@ -1,12 +1,11 @@
 """The default run from an empty cache, the same command again, and --help. `float32` turns bfloat16 off."""
 
-import re
 import sys
 from importlib.resources import files
 from statistics import median
 
 import effbench
-from tests.benchmarks.support import command_s, command_s_and_gb, scratch
+from tests.benchmarks.support import command_s, command_s_and_gb, library_s, scratch
 
 with scratch() as folder:
     suite = "adaptive-depth"
@@ -18,8 +17,7 @@ with scratch() as folder:
     with (folder / "progress").open("w") as progress:
         seconds, gigabytes = command_s_and_gb(*command, progress=progress)
     log = (folder / "progress").read_text()
-    core_s = sum(map(float, re.findall(r"^(?:Training|Scoring|Timing) .*: ([\d.]+) s$", log, re.MULTILINE)))
-    print(f"{log}outside training, scoring and timing: {1 - core_s / seconds:.1%}")
+    print(f"{log}outside training, scoring and timing: {1 - library_s(log) / seconds:.1%}")
     top1_pct = effbench.load(folder / "run").table.set_index("variant")["top1_pct"]
     print(f"first run: {seconds:.1f} s, {gigabytes:.2f} GB")
     print(

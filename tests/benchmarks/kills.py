@@ -9,6 +9,7 @@ import random
 import signal
 import subprocess
 import time
+from collections import Counter
 from contextlib import suppress
 
 import torch
@@ -19,7 +20,7 @@ from tests.benchmarks.support import BENCH, scratch
 KILLS = 30
 SUITE = """
 effort = "smoke"
-epochs = 4
+epochs = 12
 candidates = [
   { name = "depth", method = "adaptive-depth", precisions = ["int8"] },
   { name = "slim", method = "pruning", after = "depth", choice = "FFT", options = { granularity = "channels" } },
@@ -54,18 +55,21 @@ with scratch() as folder:
         process.stderr.read()
     work_s, expected = time.perf_counter() - started_s, outcome(folder / "whole")
     kills = runs = lost = wrong = 0
+    phases = Counter()
     while kills < KILLS:
         out, before = folder / f"run-{runs}", set()
         while True:
             with started(suite, out) as process:
                 with suppress(subprocess.TimeoutExpired):
-                    process.communicate(timeout=chance.uniform(0, work_s / 4) if kills < KILLS else None)
+                    process.communicate(timeout=chance.uniform(0, 0.7 * work_s) if kills < KILLS else None)
                 if process.poll() is None:
                     os.kill(process.pid, signal.SIGKILL)
             lost += len(before - (before := finished(out)))
             if process.returncode != -signal.SIGKILL:
                 break
             kills += 1
+            phases["measuring" if len(list(out.glob("models/*.onnx"))) == len(expected) else "making files"] += 1
         runs += 1
         wrong += process.returncode != 0 or outcome(out) != expected
     print(f"{kills} kills over {runs} runs: {lost} finished results lost or changed, {wrong} runs failed or differed")
+    print(f"Killed while {dict(phases)}")

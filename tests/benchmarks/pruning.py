@@ -94,7 +94,8 @@ class Bench:
 
 def sparse(bench, arguments):
     source, recipe = bench.start("resnet20", trained=False), Recipe(epochs=arguments.epochs or 12, **arguments.training)
-    bench.compare(*(bench.files(rule, Pruning(rule=rule, sparsity=0.95), source, recipe) for rule in arguments.rules))
+    methods = {rule: Pruning(rule=rule, sparsity=0.95, **arguments.options) for rule in arguments.rules}
+    bench.compare(*(bench.files(rule, method, source, recipe) for rule, method in methods.items()))
 
 
 def channels(bench, arguments):
@@ -137,6 +138,7 @@ def main():
     parser.add_argument("case", choices=cases)
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--training", type=json.loads, default={}, help="settings, as JSON")
+    parser.add_argument("--options", type=json.loads, default={}, help="the method's, as JSON, for sparse")
     parser.add_argument("--rules", nargs="+", default=["incremental", "feedback"], help="for sparse")
     parser.add_argument("--model", default="resnet20", help="for step")
     parser.add_argument("--out", type=Path, default=Path("results", "benchmarks", "pruning"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,11 @@ def scratch():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["EFFBENCH_HOME"] = folder
         yield Path(folder)
+
+
+def library_s(progress):
+    """The time of training, scoring and timing, from a command's progress lines."""
+    return sum(map(float, re.findall(r"^(?:Training|Scoring|Timing) .*: ([\d.]+) s$", progress, re.MULTILINE)))
 
 
 def command_s(*arguments):
