@@ -18,9 +18,7 @@ from effbench_methods.training.resizing import resized
 
 def origin_of(candidate: Candidate, variant: str, start: Start) -> dict[str, str]:
     origin = {"effbench": version("effbench"), "model": start.model}
-    origin |= {"data": start.dataset.name} if start.dataset else {}
-    if start.dataset and start.dataset.training_marks:  # So that no later check scores the training images.
-        origin["images"] = " ".join(start.dataset.training_marks)
+    origin |= {"data": start.dataset.name, **start.dataset.provenance} if start.dataset else {}
     return origin | {"method": candidate.chain, "variant": variant}
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from effbench import keys
-from effbench.data import list_images, open_dataset
+from effbench.data import list_images, open_dataset, provenance
 from effbench.data.dataset import Dataset
 from effbench.data.labels import outputs_for
 from effbench.data.source import Shape
@@ -120,13 +119,18 @@ def open_for_scoring(
     data: str | Path, files: Sequence[Path], framing: Framing, classes: str | Path | Sequence[str] | None
 ) -> Dataset:
     """Where `bench run` made one of the files from these images, only those that it set aside are scored."""
-    origins = [origin for file in files if (origin := json.loads(_own_metadata(file).get("origin", "{}")))]
-    listing, marks = list_images(data), [mark for origin in origins for mark in origin.get("images", "").split()]
-    is_named = any(origin.get("data") == listing.name for origin in origins)
-    if not listing.has_test_images and (is_named or (marks and listing.holds_any(marks))):
-        with suppress(InputError):  # Too few images to have been trained on.
-            return open_dataset(listing, pretrained=False, framing=framing, classes=classes)
-    return open_dataset(listing, pretrained=True, framing=framing, classes=classes)
+    images = list_images(data)
+    origins = {file: json.loads(_own_metadata(file).get("origin", "{}")) for file in files}
+    trained = {file: origin for file, origin in origins.items() if provenance.may_have_trained(images, origin)}
+    dataset = open_dataset(images, pretrained=not trained, framing=framing, classes=classes)
+    for file, origin in trained.items():
+        if not provenance.is_same_split(images.source, dataset.provenance, origin):
+            raise InputError(
+                f"{file.name} was trained on {origin.get('data')}, which these images are or are named like, and they "
+                "have changed too much to tell which it has seen. Give that data as it was, or put images that are "
+                "new to it in a split called test."
+            )
+    return dataset
 
 
 def _own_metadata(path: Path) -> dict[str, str]:

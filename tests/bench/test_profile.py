@@ -11,6 +11,7 @@ import effbench
 from effbench import graph
 from effbench.data import open_dataset
 from effbench.data.source import Shape
+from effbench.errors import InputError
 from effbench.scoring import open_for_scoring
 from effbench_devices.errors import JobFailedError
 from effbench_devices.station import Station
@@ -264,11 +265,12 @@ def test_a_file_is_never_scored_on_the_photos_that_bench_run_trained_it_on(tmp_p
     for number in range(40):
         (folder := tmp_path / "photos" / ("blue", "red")[number % 2]).mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.png").write_bytes(encode(np.full((6, 6, 3), number, np.uint8)))
-    ours = as_effbench_made_it(tmp_path / "ours.onnx", ["red", "green", "blue"])
+    run = open_dataset("photos", False, classes=["red", "green", "blue"], trains=True)
+    ours = as_effbench_made_it(tmp_path / "ours.onnx", ["red", "green", "blue"], **run.provenance)
     theirs = brightest_channel(tmp_path / "theirs.onnx", "N, 3, 6, 6")
     shape = Shape(6, 6, 3)
 
-    trained_on = open_dataset("photos", False, classes=["red", "green", "blue"], trains=True).training(shape)[0]
+    trained_on = run.training(shape)[0]
     scored = np.load(open_for_scoring("photos", [theirs, ours], Framing(), None).scored_images(shape).path)
 
     assert sorted([*trained_on[:, 0, 0, 0], *scored[:, 0, 0, 0]]) == list(range(40))
@@ -277,6 +279,29 @@ def test_a_file_is_never_scored_on_the_photos_that_bench_run_trained_it_on(tmp_p
     (tmp_path / "photos").mkdir()
     (tmp_path / "train").rename("photos/train")
     assert open_for_scoring("photos", [ours], Framing(), None).counts["test"] == 4
+
+
+@pytest.mark.parametrize("change", ["no groups", "one more clip", "saved again", "one more row"])
+def test_training_images_whose_split_cannot_be_found_again_are_refused(tmp_path, change):
+    def write(changed):
+        count = 44 if changed and change.startswith("one more") else 40
+        pictures = np.arange(count, dtype=np.uint8).reshape(-1, 1, 1, 1) + np.zeros((6, 6, 3), np.uint8)
+        if change == "one more row":
+            np.savez("data.npz", images=pictures, labels=np.arange(count) % 2)
+            return "data.npz"
+        for number, picture in enumerate(pictures):
+            (tmp_path / f"{number}.png").write_bytes(encode(picture) + b" " * (changed and change == "saved again"))
+        columns = 2 if change == "saved again" or (changed and change == "no groups") else 3
+        rows = [("path", "label", "group"), *((f"{n}.png", "ab"[n % 2], f"clip {n // 4}") for n in range(count))]
+        (tmp_path / "data.csv").write_text("\n".join(",".join(row[:columns]) for row in rows))
+        return "data.csv"
+
+    run = open_dataset(data := write(False), False, trains=True)
+    ours = as_effbench_made_it(tmp_path / "ours.onnx", run.classes, data=run.name, **run.provenance)
+    assert open_for_scoring(data, [ours], Framing(), None).test_digest == run.test_digest
+
+    with pytest.raises(InputError, match=r"ours\.onnx was trained on data.*split called test"):
+        open_for_scoring(write(True), [ours], Framing(), None)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -289,7 +314,7 @@ def test_training_photos_are_known_in_a_shuffled_table_and_among_new_ones(tmp_pa
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_bytes(encode(picture))
     run = open_dataset("photos", False, classes=names, trains=True)
-    ours = as_effbench_made_it(tmp_path / "ours.onnx", names, images=" ".join(run.training_marks))
+    ours = as_effbench_made_it(tmp_path / "ours.onnx", names, **run.provenance)
     trained_on = {image.tobytes() for image in run.training(shape)[0]}
 
     for listed, least, most in [(rows[:200], 20, 22), (rows[30:], 21, 26), (rows[200:], 60, 60)]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from effbench import keys
-from effbench.data import decoding, fashion_mnist
+from effbench.data import decoding, fashion_mnist, provenance
 from effbench.data.cache import ImageCache
 from effbench.data.labels import number_classes
 from effbench.data.pictures import SMALL_SIDE, UnreadableError, stored_shape
-from effbench.data.source import ImageList, Shape, Source, mark_of, printable, some
+from effbench.data.source import ImageList, Shape, printable, some
 from effbench.data.splits import Split, Splits
 from effbench.errors import InputError
 from effbench_devices.files import HashedFile
@@ -23,7 +22,6 @@ from effbench_methods.plain import Framing
 
 _SAMPLED_PICTURES = 256
 _AGREEMENT_IMAGES = 32
-_MARKED_IMAGES = 16
 
 
 class Dataset:
@@ -46,7 +44,7 @@ class Dataset:
         self.validation_in_test = splits.validation_in_test
         # Unlike `fingerprint`, these two outlive a change to effbench's code.
         self.test_digest = keys.digest([source.fingerprint, self._test.chosen.tobytes(), self.test_labels.tobytes()])
-        self.training_marks = _marks(source, self._train) if self._train and not listing.has_test_images else []
+        self.provenance = provenance.of_split(source, splits)
         self._notes = [*source.notes, *label_notes, *splits.notes]
         if self._train and (untested := np.setdiff1d(self._labels(self._train), self.test_labels)).size:
             self._notes.append(f"There is no test image of {some([self.classes[label] for label in untested])}.")
@@ -185,9 +183,3 @@ class Dataset:
 
     def _decoded(self, splits: Sequence[Split], shape: Shape) -> Path:
         return self._cache.decoded(splits, shape, self.framing, self.on_decoded)
-
-
-def _marks(source: Source, train: Split) -> list[str]:
-    """By these, the training images are known again under another name, in another layout or among others."""
-    digests = set(compress(source.digests.get(train.origin, ()), train.chosen.tolist()))
-    return [mark_of(digest) for digest in sorted(digests)[-_MARKED_IMAGES:]] or [source.fingerprint]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 UNSPLIT = "all"  # Stands for the split of images that come with none.
-_MARK_BYTES = 8
 _SPLIT_WORDS = {
     "train": {"train", "training"},
     "validation": {"validation", "valid", "val", "dev"},
@@ -38,25 +37,16 @@ class Source:
     digests: Mapping[str, Sequence[bytes]] = field(default_factory=dict)  # Equal for copies of one file.
     notes: Sequence[str] = ()
 
+    @property
+    def has_test_images(self) -> bool:
+        return bool({"test", "validation"} & self.labels.keys())
+
 
 @dataclass(frozen=True, slots=True)
 class ImageList:
     name: str
     location: Path
     source: Source
-
-    @property
-    def has_test_images(self) -> bool:
-        return bool({"test", "validation"} & self.source.labels.keys())
-
-    def holds_any(self, marks: Iterable[str]) -> bool:
-        """Of `Dataset.training_marks`."""
-        own = {mark_of(digest) for digests in self.source.digests.values() for digest in digests}
-        return not (own or {self.source.fingerprint}).isdisjoint(marks)
-
-
-def mark_of(digest: bytes) -> str:
-    return digest[:_MARK_BYTES].hex()
 
 
 def split_named(name: str) -> str | None:

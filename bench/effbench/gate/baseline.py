@@ -63,7 +63,7 @@ class Stored:
     speedup: Ratio
     reference_ms: _Positive  # No limit is on it. It tells whether the machine is as it was.
     energy_ratio: Ratio | None = None
-    images: str | None = None  # A digest of the labels of the images in `hits`.
+    images: str | None = None  # A digest of the images in `hits`, with their labels.
     hits: Hits | None = None
 
     def __post_init__(self) -> None:
