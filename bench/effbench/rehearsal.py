@@ -121,6 +121,8 @@ class Rehearsal:
         def on_step(done: int, total: int) -> None:
             nonlocal steps
             steps = total
+            if torch.cuda.is_initialized():  # A step only queues its work.
+                torch.cuda.synchronize()
             stamps_s.append(time.perf_counter())
             if len(stamps_s) == most or (len(stamps_s) >= _LEAST_STEPS and stamps_s[-1] - stamps_s[0] > _ENOUGH_S):
                 raise _EnoughError

@@ -30,10 +30,12 @@ class Group:
 
 def find_groups(network: nn.Module, image: Tensor) -> list[Group]:
     """The graph takes an operator that it does not know to leave the channels alone, so these must still be tried."""
+    from torch_pruning import DependencyGraph  # It imports timm, which pruning single weights need not wait for.
+
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The trial finds what they guess at.
-            return _groups(network, image)
+            return _groups(DependencyGraph(), network, image)
     except Exception as error:  # The library has no errors of its own.
         raise MethodError(
             f"Its channels cannot be traced by torch-pruning ({error!r}), as happens where they are split or shuffled. "
@@ -41,11 +43,9 @@ def find_groups(network: nn.Module, image: Tensor) -> list[Group]:
         ) from error
 
 
-def _groups(network: nn.Module, image: Tensor) -> list[Group]:
-    import torch_pruning  # It imports timm, which takes seconds that pruning single weights can spare.
-
+def _groups(tracer: Any, network: nn.Module, image: Tensor) -> list[Group]:
     names = {module: name for name, module in network.named_modules()}
-    graph = torch_pruning.DependencyGraph().build_dependency(network, (image.clone(),), verbose=False)
+    graph = tracer.build_dependency(network, (image.clone(),), verbose=False)
     groups, seen = [], set[nn.Module]()
     for layer in names:
         if layer in seen or layer not in graph.module2node or not _mixes(layer):
