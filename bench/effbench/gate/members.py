@@ -23,7 +23,7 @@ class Member:
     batch: int  # The size that it is fixed at, or 1.
     macs: int | None = None
     correct: NDArray[np.bool_] | None = None  # For each test image.
-    images: str | None = None  # A digest of their labels.
+    images: str | None = None  # A digest of them, with their labels.
 
     @property
     def size_bytes(self) -> int:

@@ -110,7 +110,11 @@ class Batches:
         parts = np.empty((len(rows), height, width, stored.shape[3]), np.uint8)
         for part, row, (y, x), flip in zip(parts, self._rows[rows], corners, flips, strict=True):
             window = stored[row, y : y + height, x : x + width]
-            part[:] = torch.tensor(window).flip(1).numpy() if flip else window  # NumPy mirrors pixels slowly.
+            if flip:
+                for channel in range(window.shape[2]):  # Mirroring whole pixels takes three times as long.
+                    part[..., channel] = window[:, ::-1, channel]
+            else:
+                part[:] = window
         _unmap(self._stored)
         images = torch.from_numpy(parts).to(self._labels.device).permute(0, 3, 1, 2)
         images = images if images.is_cpu else images.float()  # Only a processor resizes bytes, and does so faster.
