@@ -72,7 +72,7 @@ def test_the_suite_takes_an_official_checkpoint_searches_it_and_measures_the_fin
     # Another subnet needs no new training, table or scores.
     kept = stamps(out, "checkpoints/*.pt") | stamps(out, "records/costtable-*")
     Path("more.toml").write_text(
-        'extends = "once-for-all"\n[efforts.smoke.options.once-for-all.search]\nsubnets = ["medium"]\nmax_macs = [1]'
+        'extends = "once-for-all"\n[options.once-for-all.search]\nsubnets = ["medium"]\nmax_macs = [1]'
     )
     assert bench("run", "--suite", "more.toml", "--out", out, *arguments).exit_code == 0
     assert set(by_variant(out)) == {

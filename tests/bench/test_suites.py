@@ -57,6 +57,13 @@ def test_lists_make_a_grid_unless_the_setting_takes_a_list(resolved):
     assert last.options == {"temperature": 2, "feature_stages": [2, 3]}
 
 
+@pytest.mark.parametrize("effort", suites.EFFORTS)
+def test_an_option_within_a_table_survives_the_efforts_own_table(resolved, effort):
+    usual = resolved('extends = "once-for-all"', effort)["ofa"].options.get("search", {})
+    more = resolved('extends = "once-for-all"\noptions.once-for-all.search.subnets = ["medium"]', effort)
+    assert more["ofa"].options["search"] == usual | {"subnets": ["medium"]}
+
+
 def test_a_list_of_lists_is_a_grid_too(resolved):
     found = resolved('[[candidates]]\nname = "d"\nmethod = "dense"\ntraining = { drops = [[0.5], [0.5, 0.75]] }')
     assert [candidate.recipe.drops for candidate in found.values()] == [(), (0.5,), (0.5, 0.75)]

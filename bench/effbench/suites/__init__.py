@@ -191,9 +191,8 @@ class _Resolver:
         registry.method_code(step.method)
         file, effort = self.layers
         training = self.defaults | file.training | effort.training | step.training | self.overrides
-        options = file.options.get(step.method, {}) | effort.options.get(step.method, {}) | step.options
-        if step.name != step.method:
-            options |= file.options.get(step.name, {}) | effort.options.get(step.name, {})
+        by_name = [layer.options.get(step.name, {}) for layer in self.layers if step.name != step.method]
+        options = files.merged(*(layer.options.get(step.method, {}) for layer in self.layers), step.options, *by_name)
         options |= {name: fact for name, fact in self.facts.items() if options.get(name) == "device"}
         training_axes = grid.axes(training, partial(grid.plural_fields, Recipe))
         option_axes = grid.axes(options, partial(_plural_options, step.method))

@@ -105,7 +105,7 @@ def read(path: Path) -> SuiteFile:
             return table
         if base not in names():
             raise InputError(f"{path} extends {base!r}, which is not one of: {', '.join(names())}.")
-        return _merged(extended(msgspec.toml.decode(locate(base).read_bytes())), table)
+        return merged(extended(msgspec.toml.decode(locate(base).read_bytes())), table)
 
     return read_toml(path, SuiteFile, InputError, extended)
 
@@ -128,6 +128,10 @@ def run_options(file: SuiteFile, path: Path) -> Table:
     return options
 
 
-def _merged(base: Table, own: Table) -> Table:
-    tables = {key for key in own if isinstance(own[key], dict) and isinstance(base.get(key), dict)}
-    return base | own | {key: _merged(base[key], own[key]) for key in tables}
+def merged(*tables: Table) -> Table:
+    """Later values win. Tables within them are merged too."""
+    result: Table = {}
+    for key, value in (item for table in tables for item in table.items()):
+        is_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if is_nested else value
+    return result
