@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from effbench.budget import Budget
@@ -15,6 +16,8 @@ from effbench.records import AllowanceRecord, FileRecord, Manifest, Sheet
 from effbench.stages import Stager
 from effbench.suites import REFERENCE, Candidate, Suite
 from effbench.survey import Place, Survey
+
+_PARENTS = {"reference": "the reference", "each-method": "a method's best", "finalists": "a finalist"}
 
 
 class Campaign:
@@ -38,9 +41,8 @@ class Campaign:
         maker, candidates = self._maker, self._suite.candidates
         unfinished = maker.unfinished(candidates)
         counts = {c.name: (c in unfinished) + self._repeats_left(c) for c in candidates}
-        work, reasons = maker.forecast([c for c in candidates if counts[c.name]], timed=timed)
+        work, reasons = maker.forecast([c for c in candidates if counts[c.name]], timed=False)
         maker.left_out |= reasons
-        work = [_repeated(each, counts[each.name]) for each in work]
         # A suite may lose its baselines for want of training images, but not its reference or all else.
         has_stages = self._suite.stages and self._task.has_images
         is_empty = not has_stages and all(c.name in maker.left_out for c in candidates[1:] or candidates)
@@ -48,8 +50,12 @@ class Campaign:
             name = REFERENCE if REFERENCE in maker.left_out else candidates[1].name
             remedy = "" if self._task.has_images else " Give --data that has a train split."
             raise InputError(f"This suite cannot run, for want of {name}. {maker.left_out[name]}{remedy}")
-        if work or not self._task.folder.has_run:
-            work += [_repeated(each, self._repeats) for each in self._stage_forecasts(timed)]
+        with self._progress.stage("Rehearsing a few steps of each training") if timed else nullcontext():
+            if timed:  # Only now, since it can take a minute that a refusal should not wait for.
+                work, _ = maker.forecast([c for c in candidates if c.name in {each.name for each in work}], timed=True)
+            work = [_repeated(each, counts[each.name]) for each in work]
+            if work or not self._task.folder.has_run:
+                work += [_repeated(each, self._repeats) for each in self._stage_forecasts(timed)]
         maker.require_space(work)
         dataset = self._task.dataset
         return Plan(
@@ -128,7 +134,9 @@ class Campaign:
         for stage in self._suite.stages:
             possible, _ = self._maker.forecast([step.on(reference, "", reference) for step in stage.steps], timed=timed)
             count = min(stage.keep, len(possible)) if stage.parents == "reference" else stage.keep
-            work += [replace(each, name=f"{each.name}, on {stage.parents}") for each in (possible * count)[:count]]
+            work += [
+                replace(each, name=f"{each.name}, on {_PARENTS[stage.parents]}") for each in (possible * count)[:count]
+            ]
         return work
 
     def _make(self, candidates: Sequence[Candidate], share: float, on_parents: bool = False) -> None:

@@ -46,6 +46,10 @@ class Plan:
         ]
         rows += [f"  Already made: {', '.join(self.finished)}."] if self.finished else []
         rows += [f"  {note}" for note in self.notes]
-        scaled = ", as the epochs above are scaled to the time budget," if self.budget_s else ""
-        total = f"Expect about {duration(self.time_s)}{scaled} and {self.disk_bytes / 1e6:,.0f} MB of disk."
+        if self.budget_s:
+            rows.append(
+                f"As listed, that takes {duration(sum(work.time_s for work in self.work))}. The epochs will be scaled "
+                "to the time budget, and a candidate that still finds no room is left out."
+            )
+        total = f"Expect about {duration(self.time_s)} and {self.disk_bytes / 1e6:,.0f} MB of disk."
         return "\n".join([f"Plan for {self.title}", *rows, total])

@@ -5,7 +5,7 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from effbench_methods.plain import Recipe
 from effbench_methods.training.batches import Batches
 
 _LEAST_STEPS, _MOST_STEPS, _ENOUGH_S = 3, 10, 0.3
+_STEADY_STEP_S = 1.0  # What the first steps spend on setting up hardly shows in a longer one.
 _CHECKPOINT_COPIES = 4  # Weights and momentum, with the last epoch's still in place.
 _LONG_RUN_S = 300
 _PASSES_IN_A_STEP = 3  # A backward pass costs two forward ones.
@@ -124,12 +125,14 @@ class Rehearsal:
             if torch.cuda.is_initialized():  # A step only queues its work.
                 torch.cuda.synchronize()
             stamps_s.append(time.perf_counter())
-            if len(stamps_s) == most or (len(stamps_s) >= _LEAST_STEPS and stamps_s[-1] - stamps_s[0] > _ENOUGH_S):
+            enough_s = _ENOUGH_S if len(stamps_s) >= _LEAST_STEPS else _STEADY_STEP_S
+            if len(stamps_s) == most or stamps_s[-1] - stamps_s[0] > enough_s:
                 raise _EnoughError
 
+        noise = partial(self._noise, counting=most == 1)
         # A failure is left for the real training to report, beside the results of the others.
         with tempfile.TemporaryDirectory() as scratch, suppress(_EnoughError, VariantError), explaining_memory():
-            replace(lesson, checkpoint=Path(scratch, "rehearsal.pt")).fit(self._noise, on_step=on_step)
+            replace(lesson, checkpoint=Path(scratch, "rehearsal.pt")).fit(noise, on_step=on_step)
         return stamps_s, steps
 
     def _search_s(self, candidate: Candidate) -> float:
@@ -166,9 +169,10 @@ class Rehearsal:
             times_s.append(time.perf_counter() - started_s)
         return min(times_s) / count
 
-    def _noise(self, recipe: Recipe, device: torch.device) -> Batches:
+    def _noise(self, recipe: Recipe, device: torch.device, counting: bool) -> Batches:
+        """Where the steps are only being counted, two images are a rank's batch."""
         spec, real = self._materials.spec, min(self.training_images, recipe.max_images or self.training_images)
-        count = max(2, min(real, _MOST_STEPS * recipe.batch_size))
+        count = 2 * self._ranks if counting else max(2, min(real, _MOST_STEPS * recipe.batch_size))
         generator = np.random.default_rng(0)
         image = generator.integers(256, size=(1, spec.height, spec.width, spec.channels), dtype=np.uint8)
         labels = generator.integers(len(spec.classes), size=count)

@@ -24,6 +24,15 @@ def test_a_dry_run_prints_the_plan_and_leaves_nothing(tiny):
     assert [path.name for path in tiny["data"].parent.iterdir()] == ["data"]
 
 
+def test_a_candidate_that_cannot_be_made_is_refused_before_any_step_is_rehearsed(tiny, tmp_path, monkeypatch):
+    (tmp_path / "mine.toml").write_text(
+        'candidates = [{ name = "a", method = "pruning", options = { granularity = "channels", sparsity = 0.99 } }]'
+    )
+    monkeypatch.setattr(rehearsal.Rehearsal, "_first_steps", lambda *_: pytest.fail("a rehearsal began"))
+    result = bench("run", "--suite", "mine.toml", "--data", tiny["data"], "--dry-run")
+    assert (result.exit_code, "would empty a layer" in result.stderr) == (2, True)
+
+
 def test_the_forecast_counts_the_steps_of_the_real_data_and_leaves_out_what_is_made(tiny, monkeypatch):
     effbench.run("dense", **tiny)
     ticks = iter(range(10**6))
