@@ -36,7 +36,7 @@ def connected(address: str | None) -> Iterator[Cluster | None]:
         yield None
         return
     if find_spec("distributed") is None:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'effbench[cluster]'")
+        raise InputError("--scheduler needs Dask. Install it with: pip install distributed")
     from distributed import Client
 
     try:

@@ -34,7 +34,10 @@ app.add_typer(devices.app, name="devices")
 def run(
     suite: Annotated[
         str,
-        typer.Option(metavar="NAME", help="all, adaptive-depth, once-for-all, pruning, quantization or a TOML file."),
+        typer.Option(
+            metavar="NAME",
+            help="all, adaptive-depth, once-for-all, pruning, quantization, dense, paper-TECHNIQUE or a TOML file.",
+        ),
     ],
     data: options.Data = None,
     classes: options.Classes = None,
@@ -42,7 +45,7 @@ def run(
         str | None,
         typer.Option(metavar="NAME", help="A built-in, timm or torchvision name, or package.module:factory."),
     ] = None,
-    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from this checkpoint.")] = None,
+    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A checkpoint to start from, or none.")] = None,
     mean: options.Mean = None,
     std: options.Std = None,
     resolution: options.Resolution = None,

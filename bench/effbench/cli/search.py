@@ -31,14 +31,14 @@ def table(
     data: Annotated[str | None, _option("The images that it is for: their size and classes.", "NAME|PATH")] = None,
     resolution: Annotated[str | None, _option("The largest input, in place of the images' size.", "N|WxH")] = None,
     model: Annotated[str | None, _option("The network of --space adaptive-depth.", "NAME")] = None,
-    device: options.Device = None,
+    device: Annotated[list[str] | None, _option("One device, as for bench run. [default: cpu]", "NAME")] = None,
     host: options.Host = None,
     ssh_config: options.SshConfig = None,
     remote_python: options.RemotePython = None,
     meter: options.Meter = None,
-    batch: options.Batch = None,
-    threads: options.Threads = None,
-    fps: options.Fps = None,
+    batch: Annotated[list[str] | None, _option("Images in a call. [default: 1]", "N")] = None,
+    threads: Annotated[list[str] | None, _option("Threads of the runtime. [default: 1]", "N")] = None,
+    fps: Annotated[list[str] | None, _option("Pace the calls as a camera would.", "RATE")] = None,
 ) -> None:
     """Measure each block's latency and energy on a device."""
     keywords = keywords_of(locals())
