@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -14,10 +15,12 @@ from effbench.data.source import Shape
 from effbench.errors import InputError
 from effbench.folder import RunFolder
 from effbench.records import Failure, FileRecord
+from effbench.remembering import remembered
 from effbench.sweep import Subject
 from effbench_devices.errors import JobFailedError
 from effbench_devices.files import HashedFile
 from effbench_devices.station import Station
+from effbench_devices.transport import WORKER_CODE
 from effbench_devices.worker.errors import JobError
 from effbench_devices.worker.signature import Signature
 
@@ -45,7 +48,7 @@ def take_in(
         else:
             file = _copy(HashedFile.read(path, graph.companions_of(path)), folder, name)
         try:
-            signature = signatures[path] = Signature(**station.run("signature", [file]))
+            signature = signatures[path] = _signature(station, file)
         except JobFailedError as error:
             if not intake.subjects:
                 raise InputError(f"{path} cannot be measured. {error}") from error
@@ -79,6 +82,12 @@ def take_in(
         for batch in batches or [intake.batch]:
             _shape(path, signature, batch, size)
     return intake
+
+
+def _signature(station: Station, file: HashedFile) -> Signature:
+    """The device must load the file to tell, which is most of what a repeated command would wait for."""
+    inputs = [file.sha256, station.kernels, keys.code_digest(WORKER_CODE)]
+    return Signature(**remembered(dict[str, Any], inputs, lambda: station.run("signature", [file])))
 
 
 def _shape(path: Path, signature: Signature, batch: int, size: tuple[int, int] | None) -> tuple[int, int, int, int]:

@@ -324,3 +324,14 @@ def test_training_photos_are_known_in_a_shuffled_table_and_among_new_ones(tmp_pa
 
         assert least <= len(tested) <= most
         assert trained_on.isdisjoint(image.tobytes() for image in tested)
+
+
+def test_a_repeated_profile_has_no_file_loaded_again(tmp_path, monkeypatch):
+    path = brightest_channel(tmp_path / "a.onnx", "N, 3, 6, 6")
+    first, jobs, run = effbench.profile(path, quiet=True), [], Station.run
+    monkeypatch.setattr(
+        Station, "run", lambda self, job, *more, **named: jobs.append(job) or run(self, job, *more, **named)
+    )
+
+    assert effbench.profile(path, quiet=True).table.equals(first.table)
+    assert set(jobs) == {"runtime", "meter"}
