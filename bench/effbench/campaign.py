@@ -52,7 +52,9 @@ class Campaign:
             raise InputError(f"This suite cannot run, for want of {name}. {maker.left_out[name]}{remedy}")
         with self._progress.stage("Rehearsing a few steps of each training") if timed else nullcontext():
             if timed:  # Only now, since it can take a minute that a refusal should not wait for.
-                work, _ = maker.forecast([c for c in candidates if c.name in {each.name for each in work}], timed=True)
+                possible = {each.name for each in work}
+                work, reasons = maker.forecast([c for c in candidates if c.name in possible], timed=True)
+                maker.left_out |= reasons
             work = [_repeated(each, counts[each.name]) for each in work]
             if work or not self._task.folder.has_run:
                 work += [_repeated(each, self._repeats) for each in self._stage_forecasts(timed)]
