@@ -41,7 +41,8 @@ for candidate in json.loads((run / "settings.json").read_text())["suite"]["candi
     if not candidate["name"].startswith("hast"):
         continue
     # Given the run's checkpoint, fitting only loads what was trained.
-    checkpoint = run / "checkpoints" / f"{RunFolder(run).manifest().trainings[candidate['name']]}.pt"
+    record = RunFolder(run).record_path(RunFolder(run).manifest().trainings[candidate["name"]])
+    checkpoint = run / "checkpoints" / f"{json.loads(record.read_text())['inputs']['training']}.pt"
     recipe, method = Recipe(**candidate["recipe"]), Quantization(**candidate["options"])
     student = method.build(teacher)
     method.fit(

@@ -89,6 +89,12 @@ def test_ranges_move_after_calibration_only_where_they_are_learned(teacher, tmp_
     assert not support.same_state(calibrated, tuned)
 
 
+def test_the_first_layer_can_be_as_narrow_as_the_others(teacher, tmp_path):
+    options = {"weight_bits": 3, "first_layer_bits": 3, "images": "noise", "updates_per_epoch": 0}
+    _, variant, _ = quantize(teacher, tmp_path, **options)
+    assert layers_of(variant)[0].integers.abs().max() <= 4
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("bits", [2, 3, 5, 7])
 def test_channels_and_activations_have_at_most_two_to_the_b_values(teacher, tmp_path, recipe, bits):
@@ -102,6 +108,8 @@ def test_channels_and_activations_have_at_most_two_to_the_b_values(teacher, tmp_
     variant.network(10 * normalised())
 
     assert len(convolutions) == 15
+    if recipe == "tuned" and bits < 4:
+        assert convolutions.pop(0).integers.abs().max() >= 127
     assert max(len(row.unique()) for layer in convolutions for row in layer.integers) <= 2**bits
     assert max(counts) == 2**bits
 

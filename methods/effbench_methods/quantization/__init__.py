@@ -42,6 +42,7 @@ class Quantization:
 
     weight_bits: int = 4
     activation_bits: int = 4
+    first_layer_bits: int | None = None  # Of its weights. None: 8 in the tuned recipe below 4 bits, else as the others.
     widest_weight_bits: int = 8  # 7 on processors whose 8-bit sums saturate.
     recipe: Literal["tuned", "published"] = "tuned"
     images: Literal["synthetic", "noise", "real"] = "synthetic"
@@ -54,8 +55,9 @@ class Quantization:
     updates_per_epoch: int = 20  # 0 only calibrates.
 
     def __post_init__(self) -> None:
-        if not all(2 <= bits <= 8 for bits in (self.weight_bits, self.activation_bits, self.widest_weight_bits)):
-            raise MethodError("weight_bits, activation_bits and widest_weight_bits must each be from 2 to 8.")
+        for name, bits in self._widths.items():
+            if not 2 <= bits <= 8:
+                raise MethodError(f"{name} must be from 2 to 8.")
         if not (2 <= self.image_count <= 100_000 and self.synthesis_steps >= 1):
             raise MethodError("image_count must be from 2 to 100,000, and synthesis_steps 1 or more.")
         for name in ("label_weight", "hard_samples", "promotion", "alignment", "updates_per_epoch"):
@@ -74,13 +76,18 @@ class Quantization:
     def _tuned(self) -> bool:
         return self.recipe == "tuned"
 
+    @property
+    def _widths(self) -> dict[str, int]:
+        first = 8 if self._tuned and self.weight_bits < 4 else self.weight_bits
+        widths = {name: getattr(self, name) for name in ("weight_bits", "activation_bits", "widest_weight_bits")}
+        return widths | {"first_layer_bits": first if self.first_layer_bits is None else self.first_layer_bits}
+
     def build(self, source: Variant) -> Student:
         if not source.trained:
             raise MethodError('Quantization needs a trained network. Give --weights, or set after = "dense".')
         if self.images == "synthetic":
             priors.require_prior(source.network)
-        widths = {name: getattr(self, name) for name in ("weight_bits", "activation_bits", "widest_weight_bits")}
-        return Student(source, Plan(**widths, tuned=self._tuned))
+        return Student(source, Plan(**self._widths, tuned=self._tuned))
 
     def fit(self, network: nn.Module, trainer: Trainer) -> None:
         student, recipe, spec = cast(Student, network), trainer.recipe, trainer.batches.spec

@@ -31,6 +31,7 @@ _IDLE = {nn.Identity, nn.Dropout, nn.Dropout2d}
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
     weight_bits: int
+    first_layer_bits: int
     activation_bits: int
     widest_weight_bits: int
     # Learned ranges, 8 bits for the image, residual branches and the classifier, and features after each add.
@@ -118,7 +119,8 @@ class _Converter:
         if len(node.users) == 1 and isinstance(layer, nn.Conv2d) and is_norm:
             norm = self._module(follower)
             self._remove(follower)
-        bits = min(8 if last and plan.tuned else plan.weight_bits, plan.widest_weight_bits)
+        bits = 8 if last and plan.tuned else plan.first_layer_bits if first else plan.weight_bits
+        bits = min(bits, plan.widest_weight_bits)
         mask = self._masks.get(node.meta.get("weight_name") or f"{node.target}.weight")
         quantized = QuantizedLayer(layer, norm, self._grids.get(source), bits=bits, learned=plan.tuned, mask=mask)
         node.target = self._register(quantized)
