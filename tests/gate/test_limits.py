@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import effbench
 from effbench import graph
+from effbench.data import open_dataset
 from effbench.gate import outputs
 from effbench.gate.findings import Limit
 from effbench.gate.sequential import Decision, error_at
@@ -195,7 +196,8 @@ def test_images_that_a_run_trained_on_are_not_scored(runner, tmp_path):
         path.write_bytes(encode(np.full((2, 2, 3), 100 + (50 + row) * np.eye(3)[row % 3], np.uint8)))
     model = onnx.load(brightest_channel(runner, tmp_path / "a.onnx", 0))
     model.producer_name = "effbench"
-    onnx.helper.set_model_props(model, {"origin": json.dumps({"data": "photos"})})
+    origin = {"data": "photos", **open_dataset("photos", pretrained=False, trains=True).provenance}
+    onnx.helper.set_model_props(model, {"origin": json.dumps(origin)})
     onnx.save(model, "a.onnx")
     trained = runner.cost(HashedFile.read(tmp_path / "a.onnx"), 1)
     other = brightest_channel(runner, tmp_path / "b.onnx", 0)
