@@ -17,6 +17,7 @@ from effbench import graph
 from effbench_methods import resize_rule
 from effbench_methods.errors import VariantError
 from effbench_methods.export import Exporter, qdq
+from effbench_methods.export.sessions import open_session
 from effbench_methods.interface import Variant
 from effbench_methods.plain import FileFormat, Framing
 from effbench_methods.training.loop import seeded
@@ -83,12 +84,19 @@ def test_every_file_keeps_the_contract_and_suits_old_runtimes(resnet, form):
         (FileFormat(), 1e-5),
         (FileFormat(precision="float16"), 1e-2),
         (int8("u8s7"), 0.08),
-        (int8("s8s8-symmetric"), 0.08),
     ],
     ids=str,
 )
 def test_a_file_computes_what_pytorch_does_from_raw_pixels(resnet, form, tolerance):
     assert relative_error(resnet[1].file(form), resnet[0]) < tolerance
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_int8_computes_what_pytorch_does_where_sums_do_not_saturate(resnet, scheme):
+    # Unfused, so that an x86 without VNNI can stand in for the processors that each scheme is for.
+    session = open_session(resnet[1].file(int8(scheme)), optimised=False)
+    logits, expected = session.run(None, {"image": support.pixels().numpy()})[0], expected_of(resnet[0]).numpy()
+    assert np.abs(logits - expected).max() < 0.08 * np.abs(expected).max()
 
 
 def test_int8_runs_wholly_on_integer_kernels(resnet, tmp_path):

@@ -21,7 +21,7 @@ from effbench_methods.once_for_all.scoring import Calibrator, Scorer
 from effbench_methods.once_for_all.sorting import sort_channels
 from effbench_methods.once_for_all.space import Images
 from effbench_methods.once_for_all.supernet import Supernet
-from effbench_methods.training.depthwise import QuickDepthwise
+from effbench_methods.training.convolutions import Detours
 from effbench_methods.training.loop import seeded
 from tests.methods import support
 
@@ -247,7 +247,7 @@ def test_the_quicker_depthwise_gradients_equal_the_ordinary_ones(kernel, stride,
     with seeded(0):
         layer = torch.nn.Conv2d(4, 4, kernel, stride, kernel // 2, groups=4, bias=False)
         x = torch.randn(3, 4, height, width).contiguous(memory_format=torch.channels_last).requires_grad_()
-    with QuickDepthwise():
+    with Detours():
         quick = layer(x)
     assert ("Depthwise" in quick.grad_fn.name()) == ((kernel, stride) != (3, 1))
     ours, theirs = (torch.autograd.grad(y.sin().sum(), (x, layer.weight)) for y in (quick, layer(x)))

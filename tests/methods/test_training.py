@@ -1,4 +1,5 @@
 import shutil
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from torch.nn import functional
 from effbench_methods.backbones.resnet import PaddedShortcut
 from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.plain import ImageSpec, Recipe
+from effbench_methods.quantization.layers import QuantizedLayer
 from effbench_methods.training.batches import Batches
 from effbench_methods.training.loop import rate_factor, seeded
 from effbench_methods.training.norms import reestimate_norms
 from effbench_methods.training.objective import Objective
 from effbench_methods.training.optimisers import Muon
+from effbench_methods.training.step import Passes
 from tests.methods import support
 
 
@@ -36,6 +39,24 @@ def test_a_short_training_learns_real_images(tmp_path, bfloat16):
     predicted = network((support.pixels(500) - 0.29) / 0.35).argmax(1).numpy()
     assert (predicted == support.fashion("test")[1][:500]).mean() > 0.6
     assert trainer.history[1]["loss"] < trainer.history[0]["loss"]
+
+
+@pytest.mark.parametrize("quantizable", [False, True])
+@pytest.mark.parametrize("channels", [2, 7, 8, 15])
+def test_a_thin_strided_shortcut_gets_the_true_gradients(tmp_path, channels, quantizable):
+    trainer = support.trainer(tmp_path, batch_size=32, bfloat16=False)
+    with seeded(0):
+        shortcut = nn.Conv2d(channels, 10, 1, stride=2)
+        layer = QuantizedLayer(shortcut, None, None, bits=4, learned=False, mask=None) if quantizable else shortcut
+        network = nn.Sequential(nn.Conv2d(1, channels, 3, padding=1), layer, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    twin, (images, labels) = deepcopy(network).double(), next(trainer.batches.epoch(0))
+    next(Objective(twin, trainer.recipe).losses(images.double(), labels)).backward()  # oneDNN has no float64.
+
+    with trainer.hardware.holding(network):
+        Passes(Objective(network, trainer.recipe), trainer.hardware)(images, labels)
+
+    ours, true = ([p.grad.float() for p in each.parameters() if p.requires_grad] for each in (network, twin))
+    torch.testing.assert_close(ours, true, rtol=1e-3, atol=1e-5)
 
 
 def test_a_damaged_checkpoint_is_named_and_trained_again(tmp_path, caplog):

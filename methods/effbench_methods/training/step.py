@@ -7,7 +7,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor, nn
 
-from effbench_methods.training.depthwise import QuickDepthwise
+from effbench_methods.training.convolutions import detours_for
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.objective import Objective
 
@@ -19,9 +19,7 @@ class Passes:
         self._objective = objective
         self._hardware = hardware
         self._teacher = teacher
-        layers = (module for module in objective.network.modules() if isinstance(module, nn.Conv2d))
-        is_slow = hardware.device.type == "cpu" and any(layer.groups > 1 for layer in layers)
-        self._convolutions = QuickDepthwise() if is_slow else nullcontext()
+        self._convolutions = detours_for(objective.network) if hardware.device.type == "cpu" else nullcontext()
 
     def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
         """Replace the network's gradients with this batch's, and return the summed loss."""

@@ -1,28 +1,60 @@
-"""Gradients of depthwise convolutions on a CPU, where oneDNN falls back to code that is 5 to 100 times slower.
+"""Ways around the convolutions whose gradients oneDNN gets wrong, or finds slowly, on a CPU.
 
-It does so for the weights of kernels wider than 3, and for the input of a strided layer in bfloat16.
+Wrong: the weights of a strided 1 x 1 layer with fewer input channels than a vector holds. It writes past its workspace
+(github.com/uxlfoundation/oneDNN/issues/6035), and so crashes or gives another gradient.
+
+5 to 100 times slower: the weights of a depthwise kernel wider than 3, and the input of a strided one in bfloat16.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
+_VECTOR_CHANNELS = 16  # With AVX-512. AVX2 has 8.
 
-class QuickDepthwise(TorchFunctionMode):
-    """Forward passes made inside this block get the quicker backward pass."""
+
+def detours_for(network: nn.Module) -> AbstractContextManager[object]:
+    """The detours slow every operator a little, so only a network that may need them gets them."""
+    layers = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
+    is_needed = any(layer.groups > 1 or _is_thin_and_strided(layer.weight, layer.stride) for layer in layers)
+    return Detours() if is_needed else nullcontext()
+
+
+class Detours(TorchFunctionMode):
+    """Forward passes made inside this block give the same values, and get a sound and quick backward pass."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        if func is torch.conv2d and len(args) == 7 and _is_slow(*args):  # As nn.Conv2d calls it.
-            x, weight, _, stride = args[:4]
-            dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-            return _Depthwise.apply(x.to(dtype), weight.to(dtype), stride[0])
-        return func(*args, **kwargs or {})
+        return (_conv2d if func is torch.conv2d else func)(*args, **kwargs or {})
+
+
+def _conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    if _is_slow(input, weight, bias, stride, padding, dilation, groups):
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
+        return _Depthwise.apply(input.to(dtype), weight.to(dtype), stride[0])
+    if padding in (0, (0, 0), "valid") and _is_thin_and_strided(weight, stride):
+        read = input.movedim(-3, -1)[..., :: stride[0], :: stride[1], :]  # This way the gradient stays channels-last.
+        return torch.conv2d(read.movedim(-1, -3), weight, bias, groups=groups)
+    return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
+
+def _is_thin_and_strided(weight: Tensor, stride: Any) -> bool:
+    is_strided = isinstance(stride, tuple) and max(stride) > 1
+    return is_strided and weight.shape[2:] == (1, 1) and weight.shape[1] < _VECTOR_CHANNELS
 
 
 def _is_slow(x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:
