@@ -136,6 +136,26 @@ def test_a_channel_whose_weights_have_decayed_keeps_its_bias_in_int8():
     assert relative_error(exporter_of(network).file(int8("u8s7")), network) < 0.05
 
 
+@pytest.mark.parametrize("scheme", ["u8s7", "s8s8-symmetric"])
+@pytest.mark.parametrize(
+    "layout", [{"padding": "same"}, {"stride": 2}, {"groups": 2, "dilation": 2, "padding": (9, 2)}]
+)
+def test_rounded_weights_do_not_shift_a_channels_mean(scheme, layout):
+    with seeded(0), torch.no_grad():
+        network = nn.Sequential(nn.Conv2d(1, 128, 1), nn.Conv2d(128, 10, 3, **layout), nn.AdaptiveAvgPool2d(1))
+        network[0].weight[1:] *= 0.1
+        network[0].weight[0] = network[0].bias[0] = 0
+        network[0].bias[1:] = 2
+        network[1].weight.fill_(1e-3)
+        network[1].weight[:, 0] = 4  # Reads zeros, and makes the grid so coarse that the others round to nothing.
+        network.append(nn.Flatten())
+    session = open_session(exporter_of(network).file(int8(scheme)), optimised=False)
+
+    logits = session.run(None, {"image": support.pixels().numpy()})[0]
+
+    np.testing.assert_allclose(logits[:, :5].mean(), expected_of(network)[:, :5].mean(), rtol=0.05)
+
+
 def test_a_vision_transformer_exports_in_float_and_int8(transformer, tmp_path):
     network, exporter = transformer
     model = exporter.model(FileFormat())

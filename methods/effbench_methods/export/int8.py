@@ -1,16 +1,13 @@
 """Calibrated int8: chooses the tensors to quantize, and finds their ranges on sample images."""
 
 from collections import defaultdict
-from copy import deepcopy
-from itertools import product
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper
 
+from effbench_methods.export.calibration import calibrate
 from effbench_methods.export.qdq import Grid, activation_grid, insert_quantizers, weight_axis, weight_grid
-from effbench_methods.export.sessions import open_session
 from effbench_methods.plain import Int8Scheme
 
 _COMBINING = {"Add", "Concat", "AveragePool", "GlobalAveragePool"}  # Integer kernels that rescale their output.
@@ -20,7 +17,6 @@ _LEAST_PATCH_PX = 4
 _OUTLIER_RATIO = 100  # Of the peak to the root mean square. Ordinary values would have only a step or two.
 _MOST_VALUES = 5_000_000  # Of input: 33 photos, whose many pixels find the ranges as well as 128 do.
 _LEAST_IMAGES = 16
-_VALUES_PER_RUN = 100_000  # Of input. Small batches keep the activations in the processor's cache.
 
 
 def quantize(model: onnx.ModelProto, pixels: NDArray[np.float32], scheme: Int8Scheme) -> onnx.ModelProto:
@@ -34,9 +30,10 @@ def quantize(model: onnx.ModelProto, pixels: NDArray[np.float32], scheme: Int8Sc
     if layers and _cuts_patches(layers[0]):
         del constants[layers[0].input[1]]
     products = [node for node in layers if node.op_type == "MatMul"]
+    filtered = {node.input[0] for node in layers if node.op_type == "Conv"}
     enough = pixels[: max(_LEAST_IMAGES, _MOST_VALUES // pixels[0].size)]
-    tensors = sorted(set(_plan(model.graph, set(constants))[0].values()))
-    ranges, typical = _calibrate(model, tensors, sorted({node.input[0] for node in products}), enough)
+    tensors = set(_plan(model.graph, set(constants))[0].values())
+    ranges, typical, means = calibrate(model, enough, tensors, {node.input[0] for node in products}, filtered)
     for node in products:
         if node.input[0] in ranges and max(map(abs, ranges[node.input[0]])) > _OUTLIER_RATIO * typical[node.input[0]]:
             constants.pop(node.input[1], None)
@@ -46,7 +43,7 @@ def quantize(model: onnx.ModelProto, pixels: NDArray[np.float32], scheme: Int8Sc
     for node in model.graph.node:
         if (axis := weight_axis(node)) is not None and node.input[1] in constants:
             weights[node.input[1]] = weight_grid(onnx.numpy_helper.to_array(constants[node.input[1]]), axis, scheme)
-    return insert_quantizers(model, activations, weights, relus, scheme)
+    return insert_quantizers(model, activations, weights, means, relus, scheme)
 
 
 def _cuts_patches(node: onnx.NodeProto) -> bool:
@@ -85,25 +82,3 @@ def _plan(graph: onnx.GraphProto, constants: set[str]) -> tuple[dict[str, str], 
 
 def _adds_only_zeros(node: onnx.NodeProto) -> bool:
     return node.op_type != "Pad" or not any(node.input[2:])
-
-
-def _calibrate(
-    model: onnx.ModelProto, ranged: list[str], sized: list[str], pixels: NDArray[np.float32]
-) -> tuple[dict[str, tuple[float, float]], dict[str, float]]:
-    """The lowest and highest value of each tensor in `ranged`, and the root mean square of each in `sized`."""
-    probes = [*product(ranged, ["ReduceMin", "ReduceMax"]), *product(sized, ["ReduceSumSquare", "Size"])]
-    probed = deepcopy(model)
-    del probed.graph.output[:]
-    for tensor, operator in probes:
-        probed.graph.node.append(helper.make_node(operator, [tensor], [f"{tensor}/{operator}"]))
-        probed.graph.output.append(helper.make_empty_tensor_value_info(f"{tensor}/{operator}"))
-    if not probes:
-        return {}, {}
-    session = open_session(probed.SerializeToString())
-    batch_size = max(1, _VALUES_PER_RUN // pixels[0].size)
-    runs = [session.run(None, {"image": pixels[at : at + batch_size]}) for at in range(0, len(pixels), batch_size)]
-    seen = {probe: [run[index].item() for run in runs] for index, probe in enumerate(probes)}
-    return (
-        {tensor: (min(seen[tensor, "ReduceMin"]), max(seen[tensor, "ReduceMax"])) for tensor in ranged},
-        {tensor: (sum(seen[tensor, "ReduceSumSquare"]) / sum(seen[tensor, "Size"])) ** 0.5 for tensor in sized},
-    )

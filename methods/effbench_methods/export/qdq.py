@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
+from torch.nn import functional
 
 from effbench_methods.plain import Int8Scheme
 
@@ -67,14 +69,29 @@ def rounded(steps: NDArray[np.float32]) -> NDArray[np.float32]:
     return moved.reshape(steps.shape)
 
 
+def _mean_output(conv: onnx.NodeProto, image: NDArray[np.float32], weight: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of each channel, if the convolution had these weights and no bias."""
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in conv.attribute}
+    top, left, bottom, right = given.get("pads", [0] * 4)
+    padded = functional.pad(torch.from_numpy(image), (left, right, top, bottom))
+    strides, dilations, groups = (given.get(name, 1) for name in ("strides", "dilations", "group"))
+    rest = "same" if given.get("auto_pad", b"").startswith(b"SAME") else "valid"
+    output = torch.conv2d(padded, torch.from_numpy(weight), None, strides, rest, dilations, groups)
+    return output.mean((0, 2, 3)).numpy()
+
+
 def insert_quantizers(
     model: onnx.ModelProto,
     activations: Mapping[str, Grid],
     weights: Mapping[str, Grid],
+    means: Mapping[str, NDArray[np.float32]],
     relus: Set[str],
     scheme: Int8Scheme,
 ) -> onnx.ModelProto:
-    """Quantize the named tensors. `relus` names the outputs of ReLUs whose job a grid that starts at zero can do."""
+    """Quantize the named tensors.
+
+    `means` has the convolutions' mean inputs. `relus` names the outputs of ReLUs whose job a grid from zero can do.
+    """
     symmetric = scheme == "s8s8-symmetric"  # For TensorRT, which also wants its biases in float.
     result = deepcopy(model)
     writer = _Writer(result.graph)
@@ -86,7 +103,8 @@ def insert_quantizers(
             writer.quantize(node.input[0], node.output[0], activations[node.output[0]])
             continue
         if weight_axis(node) is not None and node.input[1] in weights:
-            writer.quantize_parameters(node, activations[node.input[0]], weights[node.input[1]], not symmetric)
+            source, grid = node.input[0], weights[node.input[1]]
+            writer.quantize_parameters(node, activations[source], grid, means.get(source), float_bias=symmetric)
         writer.add(node)
         for name in node.output:
             if name in activations:
@@ -115,18 +133,27 @@ class _Writer:
         integers = self._node("QuantizeLinear", [source, *parameters])
         self._dequantized[name] = self._node("DequantizeLinear", [integers, *parameters])
 
-    def quantize_parameters(self, node: onnx.NodeProto, input_grid: Grid, grid: Grid, with_bias: bool) -> None:
-        weight = numpy_helper.to_array(self._constants[node.input[1]])
-        scale = grid.scale
-        if with_bias and len(node.input) > 2 and node.input[2] in self._constants:
+    def quantize_parameters(
+        self, node: onnx.NodeProto, input_grid: Grid, grid: Grid, mean: NDArray[np.float32] | None, float_bias: bool
+    ) -> None:
+        weight, scale, bias = numpy_helper.to_array(self._constants[node.input[1]]), grid.scale, None
+        if len(node.input) > 2 and node.input[2] in self._constants:
             bias = numpy_helper.to_array(self._constants[node.input[2]]).astype(np.float64)
+        if bias is not None and not float_bias:
             # A channel whose weights have decayed to nothing has so fine a grid that its bias would overflow.
             scale = np.maximum(scale, np.abs(bias) / (input_grid.scale * _LARGEST_BIAS)).astype(np.float32)
+        step = scale.reshape([-1 if axis == grid.axis else 1 for axis in range(weight.ndim)])
+        integers = rounded(weight / step)
+        if bias is not None:
+            if mean is not None and weight.ndim == 4:  # The bias takes back what the rounding adds on average.
+                bias -= _mean_output(node, mean, integers * step - weight)
             bias_scale = scale * input_grid.scale
-            node.input[2] = self._stored(np.rint(bias / bias_scale).astype(np.int32), [bias_scale], axis=0)
-        shape = [-1 if axis == grid.axis else 1 for axis in range(weight.ndim)]
-        integers = rounded(weight / scale.reshape(shape)).astype(np.int8)
-        node.input[1] = self._stored(integers, [scale, grid.zero_point], grid.axis)
+            node.input[2] = (
+                self._constant(bias.astype(np.float32))
+                if float_bias
+                else self._stored(np.rint(bias / bias_scale).astype(np.int32), [bias_scale], axis=0)
+            )
+        node.input[1] = self._stored(integers.astype(np.int8), [scale, grid.zero_point], grid.axis)
 
     def finish(self) -> None:
         used = {name for node in self._nodes for name in node.input}
