@@ -196,6 +196,16 @@ def test_the_budget_is_taken_from_what_scores_least():
     assert allocator.cost(unbroken) <= 0.8
 
 
+def test_a_stage_whose_blocks_score_a_little_less_is_not_emptied():
+    network = gated(support.fresh("resnet56").network)
+    allocator, stages = allocator_of(network, 16), np.array([block.name.split(".")[0] for block in network.blocks])
+    channels = [np.full(group.width, 1e3) for group in network.groups]
+
+    plan = allocator.greedy(allocator.whole(), 0.5, channels, np.where(stages == "layer2", 0.9, 1.0))
+
+    assert [plan.present[stages == stage].sum() for stage in ("layer1", "layer2", "layer3")] == [4, 3, 4]
+
+
 @pytest.mark.parametrize(("multiple", "width"), [(1, 45), (8, 48), (16, 48)])
 def test_kept_channels_are_rounded_to_the_multiple(multiple, width):
     allocator = allocator_of(gated(plain_network(64)), multiple)

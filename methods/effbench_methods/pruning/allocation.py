@@ -56,6 +56,8 @@ class Allocator:
         self._writes = _shares(costs, [group.writers for group in groups])
         within = [[f"{name}.".startswith(f"{block.name}.") for name in costs] for block in blocks]
         self._within = np.array(within, float).reshape(len(blocks), len(costs))
+        stages = np.array([block.name.rpartition(".")[0] for block in blocks])
+        self._same_stage = (stages[:, None] == stages).astype(float)
 
     def whole(self) -> Plan:
         return Plan(self._full.copy(), np.ones(len(self._within), bool))
@@ -85,7 +87,7 @@ class Allocator:
             losses = np.array([b[now] - b[then] for b, now, then in zip(best, plan.widths, narrower, strict=True)])
             savings = (self._reads + self._writes) @ costs * (plan.widths - narrower) / plan.widths.clip(1)
             if branches is not None:
-                losses = np.concatenate([losses, branches])
+                losses = np.concatenate([losses, branches * self._scarcity(plan)])
                 savings = np.concatenate([savings, self._within @ costs])
             if not savings.any():
                 break
@@ -96,6 +98,14 @@ class Allocator:
             else:
                 plan.present[move - len(narrower)] = False
         return plan
+
+    def _scarcity(self, plan: Plan) -> Floats:
+        """For each block, how much thinner its stage has become than the whole network.
+
+        A score says what the network loses without that block alone. Its neighbours stand in for it while they last.
+        """
+        left = (self._same_stage @ plan.present).clip(1) / self._same_stage.sum(1)
+        return np.asarray(plan.present.sum() / max(1, len(plan.present)) / left)
 
     def _layer_costs(self, plan: Plan) -> Floats:
         lost = 1 - plan.widths / self._full.clip(1)

@@ -12,7 +12,7 @@ from effbench_methods.pruning.rules import Schedule
 
 _SCORE_MEMORY = 0.97  # For each step, so that a score is a mean over some 30 batches.
 _SWAP_MARGIN = 1.05  # A closed channel never sees the effect of its own updates, so near ties would swap for ever.
-_BLOCK_SHARE = 0.2  # Blocks go before channels: narrow layers save less time than work, above all in int8.
+_BLOCK_SHARE = 0.14  # Blocks go before channels: narrow layers save less time than work, above all in int8.
 _BLOCK_EXPONENT = 0.25  # Keeps the order of the blocks, and evens out their scale.
 _TINY = 1e-300
 
