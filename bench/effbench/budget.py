@@ -12,6 +12,7 @@ from effbench_methods.plain import Recipe
 _REPORT_S = 3
 _LEAST_EPOCHS = 5  # Methods divide their epochs among phases. So a short training has shorter epochs, not fewer.
 _LEAST_STEPS = 20
+_REFERENCE_SHARE = 0.15  # Of the budget. It teaches the others and is their yardstick, so a starved one flatters them.
 
 
 @dataclass(slots=True)
@@ -51,6 +52,9 @@ class Budget:
         if scale is None or not work.epochs:
             epochs = None if scale is None else recipe.epochs
             return AllowanceRecord(epochs=epochs, epoch_share=recipe.epoch_share, spent_s=self.spent_s)
+        if vital:
+            assured = _REFERENCE_SHARE * self.total_s / max(work.training_s, 1e-3)
+            scale = max(scale, min(1, assured, self._scale([work], self.deadline_s(1))))
         epochs = max(math.ceil(nominal * scale), min(recipe.epochs, _LEAST_EPOCHS))
         return AllowanceRecord(epochs=epochs, epoch_share=nominal * scale / epochs, spent_s=self.spent_s)
 

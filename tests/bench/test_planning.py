@@ -111,6 +111,17 @@ def test_a_short_budget_goes_to_the_first_candidates_and_always_to_the_reference
     assert kept.allow([work], kept.spent_s + 20, recipe, 50_000, vital=True).epoch_share > 0
 
 
+@pytest.mark.parametrize(("training_s", "share"), [(20, 1), (300, 0.15 * 200 / 300)])
+def test_a_costly_search_does_not_starve_the_reference(training_s, share):
+    reference = Work(name="", epochs=5, files=2, training_s=training_s, other_s=2, disk_bytes=0)
+    search = Work(name="", epochs=5, files=2, training_s=80, other_s=70, disk_bytes=0)
+    kept = budget.Budget(200)
+
+    allowed = kept.allow([reference, search], kept.spent_s + 85, Recipe(epochs=5), 50_000, vital=True)
+
+    assert (allowed.epochs, allowed.epoch_share) == (5, pytest.approx(share))
+
+
 def times(speedup):
     return Estimate(speedup, speedup * 0.98, speedup * 1.02)
 
