@@ -42,19 +42,22 @@ class Budget:
     def allow(
         self, queue: Sequence[Work], deadline_s: float, recipe: Recipe, images: int, vital: bool
     ) -> AllowanceRecord:
-        """For the first of the queue. If time is short, the last ones go without."""
+        """For the first of the queue. It leaves time for each later one that fits beside those before it."""
         work, images = queue[0], min(images, recipe.max_images or images)
         nominal = recipe.epochs * recipe.epoch_share
         least = min(nominal, _LEAST_STEPS * recipe.batch_size / images if images else 1)
         needed = least / nominal if work.epochs else 0
-        scales = (self._scale(queue[:count], deadline_s) for count in range(len(queue), 0, -1))
-        scale = next((scale for scale in scales if scale >= needed), needed if vital else None)
-        if scale is None or not work.epochs:
-            epochs = None if scale is None else recipe.epochs
+        sharing = [work]
+        for later in queue[1:]:
+            sharing += [later] if self._scale([*sharing, later], deadline_s) >= needed else []
+        scale = self._scale(sharing, deadline_s)
+        has_room = vital or scale >= needed
+        if not (has_room and work.epochs):
+            epochs = recipe.epochs if has_room else None
             return AllowanceRecord(epochs=epochs, epoch_share=recipe.epoch_share, spent_s=self.spent_s)
         if vital:
             assured = _REFERENCE_SHARE * self.total_s / max(work.training_s, 1e-3)
-            scale = max(scale, min(1, assured, self._scale([work], self.deadline_s(1))))
+            scale = max(scale, needed, min(1, assured, self._scale([work], self.deadline_s(1))))
         epochs = max(math.ceil(nominal * scale), min(recipe.epochs, _LEAST_EPOCHS))
         return AllowanceRecord(epochs=epochs, epoch_share=nominal * scale / epochs, spent_s=self.spent_s)
 
