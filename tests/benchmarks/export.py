@@ -20,7 +20,8 @@ from tests.methods import support
 
 # Files are scored by the names of their classes, and plain numbers stand for any.
 CIFAR = replace(support.CIFAR, classes=tuple("0123456789"))
-INT8 = FileFormat(precision="int8", int8_scheme="u8s8")
+SATURATES = not torch.cpu._is_vnni_supported()  # Then both quantizers keep their weights to 7 bits.
+INT8 = FileFormat(precision="int8", int8_scheme="u8s7" if SATURATES else "u8s8")
 
 
 def timed(work, *arguments):
@@ -50,7 +51,9 @@ def quantize_with_onnxruntime(source, destination, pixels):
 
     logging.getLogger().setLevel(logging.ERROR)
     unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(source, destination, Reader(), per_channel=True, activation_type=unsigned)
+    quantization.quantize_static(
+        source, destination, Reader(), per_channel=True, reduce_range=SATURATES, activation_type=unsigned
+    )
 
 
 def cifar_pixels():

@@ -30,9 +30,9 @@ from effbench_methods.pruning import Pruning
 from effbench_methods.training.batches import Batches
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import Trainer, seeded
-from tests.benchmarks.export import CIFAR
+from tests.benchmarks.export import CIFAR, INT8
 
-FORMATS = {"float32": FileFormat(), "int8": FileFormat(precision="int8", int8_scheme="u8s8")}
+FORMATS = {"float32": FileFormat(), "int8": INT8}
 
 
 class Bench:

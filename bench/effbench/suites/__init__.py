@@ -121,7 +121,10 @@ def resolve(
     steps = [*listing, *(step for stage in stages for step in stage.candidates)]
     known = {name for step in steps for name in (step.name, step.method)}
     for name in sorted(chosen.options.keys() - known) + sorted(file.options.keys() - known):
-        raise InputError(f"{path} has options for {name!r}, which none of its candidates is or uses.")
+        raise InputError(
+            f"{path} has options for {name!r}, which none of its candidates is or uses. "
+            f"Their names and methods are: {', '.join(sorted(known))}."
+        )
     for step in steps:
         if not NAME.fullmatch(step.name) or sum(step.name == other.name for other in steps) > 1:
             raise InputError(
