@@ -56,8 +56,8 @@ class Allocator:
         self._writes = _shares(costs, [group.writers for group in groups])
         within = [[f"{name}.".startswith(f"{block.name}.") for name in costs] for block in blocks]
         self._within = np.array(within, float).reshape(len(blocks), len(costs))
-        stages = np.array([block.name.rpartition(".")[0] for block in blocks])
-        self._same_stage = (stages[:, None] == stages).astype(float)
+        alike = [block.shape == other.shape for block in blocks for other in blocks]
+        self._same_stage = np.array(alike, float).reshape(len(blocks), len(blocks))
 
     def whole(self) -> Plan:
         return Plan(self._full.copy(), np.ones(len(self._within), bool))
@@ -82,6 +82,7 @@ class Allocator:
         """Give up what has the least score for its cost, until the budget holds. `branches` None keeps every block."""
         plan = Plan(start.widths.copy(), start.present.copy())
         best = [np.concatenate([[0], np.sort(scores)[::-1].cumsum()]) for scores in channels]
+        narrowed: list[tuple[int, int]] = []  # Each group, with its width before.
         while (costs := self._layer_costs(plan)).sum() > budget + 1e-9:
             narrower = np.maximum((plan.widths - 1) // self._multiple * self._multiple, self._least)
             losses = np.array([b[now] - b[then] for b, now, then in zip(best, plan.widths, narrower, strict=True)])
@@ -94,9 +95,14 @@ class Allocator:
             savings = savings.clip(max=costs.sum() - budget)  # Going past the budget earns nothing.
             move = int(np.argmin(np.divide(losses, savings, out=np.full_like(losses, np.inf), where=savings > 0)))
             if move < len(narrower):
+                narrowed.append((move, plan.widths[move]))
                 plan.widths[move] = narrower[move]
             else:
                 plan.present[move - len(narrower)] = False
+        for group, width in reversed(narrowed):  # A block is a large step, which can leave room for channels again.
+            wider = Plan(plan.widths.copy(), plan.present)
+            wider.widths[group] = width
+            plan = wider if self.cost(wider) <= budget + 1e-9 else plan
         return plan
 
     def _scarcity(self, plan: Plan) -> Floats:

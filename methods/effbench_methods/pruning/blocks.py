@@ -17,6 +17,7 @@ class Block:
 
     name: str
     ends: tuple[str, ...]  # The last layer of each branch.
+    shape: tuple[int, ...]  # Of its input. The blocks of a stage share it.
 
 
 @torch.no_grad()
@@ -35,7 +36,7 @@ def find_blocks(network: nn.Module, image: Tensor) -> list[Block]:
         for layer in tuple(ends):
             if is_idle(others := [end for end in ends if end != layer]):
                 ends = others
-        blocks += [Block(name, tuple(ends))] if ends else []
+        blocks += [Block(name, tuple(ends), tuple(inputs[name].shape))] if ends else []
     return blocks
 
 
