@@ -47,9 +47,12 @@ class Budget:
         nominal = recipe.epochs * recipe.epoch_share
         least = min(nominal, _LEAST_STEPS * recipe.batch_size / images if images else 1)
         needed = least / nominal if work.epochs else 0
-        sharing = [work]
+        sharing, passed_over = [work], set[str]()
         for later in queue[1:]:
-            sharing += [later] if self._scale([*sharing, later], deadline_s) >= needed else []
+            if passed_over.isdisjoint(later.needs) and self._scale([*sharing, later], deadline_s) >= needed:
+                sharing.append(later)
+            else:
+                passed_over.add(later.name)
         scale = self._scale(sharing, deadline_s)
         has_room = vital or scale >= needed
         if not (has_room and work.epochs):

@@ -15,6 +15,7 @@ class Work:
     training_s: float
     other_s: float  # What fewer epochs would not shorten: synthesis, a search, exporting and measuring.
     disk_bytes: int
+    needs: tuple[str, ...] = ()  # The candidates that it builds on or learns from.
 
     @property
     def time_s(self) -> float:

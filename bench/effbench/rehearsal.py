@@ -33,8 +33,6 @@ _USUAL_IMAGES = 10_000  # For methods that make their own.
 _EXPORT_S, _EXPORT_S_PER_MB = 0.1, 0.05
 _EXPORT_IMAGES = 2000  # The forward passes with which a variant's statistics and ranges are found.
 _TABLE_S = 15
-_SEARCH_PASSES = 66  # A default search scores about 180 subnets, which cost as much as this many of the largest.
-_SEARCH_IMAGES = {"train": 512, "validation": 2000}  # For each of them, at most.
 _TIMING_S, _TIMED_CALLS, _METERING_S = 0.6, 60, 1.5
 
 
@@ -45,8 +43,8 @@ class _EnoughError(Exception):
 class Rehearsal:
     def __init__(self, task: Task, ranks: int) -> None:
         self._task, self._materials, self._ranks = task, Materials(task.start), ranks
-        self._counts = task.dataset.counts if task.dataset else {}
-        self.training_images = self._counts.get("train", 0)
+        counts = task.dataset.counts if task.dataset else {}
+        self.training_images, self._validation_images = counts.get("train", 0), counts.get("validation", 0)
         self._scored_images = len(task.dataset.scored_labels) if task.dataset else 0
 
     def lesson(self, candidate: Candidate) -> Lesson:
@@ -94,33 +92,34 @@ class Rehearsal:
         training_s = other_s = 0.0
         if timed:
             with machine_lock(False):
-                training_s, other_s, step_s = self._training_s(lesson)
-                image_s = self._image_s
-                if self._task.search_inputs(candidate) is not None:
-                    # A supernet is a network of its own, so the starting network's time says nothing of it.
-                    batch_size = min(lesson.recipe.batch_size, max(1, self.training_images))
-                    image_s = step_s / (_PASSES_IN_A_STEP * batch_size) or image_s
-                    other_s += self._search_s(image_s)
+                training_s, other_s = self._training_s(lesson)
+                if search_passes := getattr(lesson.method, "search_passes", None):
+                    image_s = self._forward_s(network)  # A supernet has little in common with the starting network.
+                    other_s += search_passes(self.training_images, self._validation_images) * image_s
+                    other_s += len(self._task.stations) * len(self._task.conditions) * _TABLE_S
+                else:
+                    image_s = self._image_s
                 other_s += self._other_s(variants, files, size_bytes, image_s)
         return Work(
             name=candidate.name,
             epochs=candidate.recipe.epochs if training_s or not timed else 0,
+            needs=tuple(other.name for other in candidate.needs),
             files=files,
             training_s=training_s,
             other_s=other_s,
             disk_bytes=(files + _CHECKPOINT_COPIES) * size_bytes,
         )
 
-    def _training_s(self, lesson: Lesson) -> tuple[float, float, float]:
-        """The time that grows with the epochs; that which does not, such as a synthesis of images; and one step's."""
+    def _training_s(self, lesson: Lesson) -> tuple[float, float]:
+        """The time that grows with the epochs, and the time that does not, such as that of synthesising images."""
         started_s = time.perf_counter()
         stamps_s, steps = self._first_steps(lesson, _MOST_STEPS)
         if not stamps_s:
-            return 0.0, time.perf_counter() - started_s, 0.0
+            return 0.0, time.perf_counter() - started_s
         step_s = statistics.median([after - before for before, after in pairwise(stamps_s)] or [0])
         doubled = replace(lesson, recipe=replace(lesson.recipe, epochs=2 * lesson.recipe.epochs))
         growing = min(steps, max(0, self._first_steps(doubled, 1)[1] - steps))
-        return growing * step_s, (steps - growing) * step_s + max(0, stamps_s[0] - started_s - step_s), step_s
+        return growing * step_s, (steps - growing) * step_s + max(0, stamps_s[0] - started_s - step_s)
 
     def _first_steps(self, lesson: Lesson, most: int) -> tuple[list[float], int]:
         """When each of them ended, and how many there would have been."""
@@ -143,10 +142,6 @@ class Rehearsal:
             replace(lesson, checkpoint=Path(scratch, "rehearsal.pt")).fit(noise, on_step=on_step)
         return stamps_s, steps
 
-    def _search_s(self, image_s: float) -> float:
-        images = sum(min(most, self._counts.get(split, 0)) for split, most in _SEARCH_IMAGES.items())
-        return len(self._task.stations) * len(self._task.conditions) * _TABLE_S + _SEARCH_PASSES * images * image_s
-
     def _other_s(self, variants: int, files: int, size_bytes: int, image_s: float) -> float:
         task = self._task
         export_s = files * (_EXPORT_S + _EXPORT_S_PER_MB * size_bytes / 1e6)
@@ -163,10 +158,13 @@ class Rehearsal:
 
     @cached_property
     def _image_s(self) -> float:
-        """A forward pass of the starting network on this machine's processor."""
+        return self._forward_s(self._materials.network(Recipe(epochs=0)).network)
+
+    def _forward_s(self, network: torch.nn.Module) -> float:
+        """For one image, on this machine's processor."""
         shape = self._task.shape
         count = max(2, min(64, 200_000 // (shape.height * shape.width)))
-        network = self._materials.network(Recipe(epochs=0)).network.eval()
+        network.eval()
         images, times_s = self._materials.noise(count).contiguous(memory_format=torch.channels_last), []
         for _ in range(3):
             started_s = time.perf_counter()

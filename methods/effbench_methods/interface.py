@@ -112,6 +112,9 @@ class SearchingMethod(Method, Protocol):
 
     It has a `search.py` in its folder, by which a run knows, without importing it, that its choices depend on the
     devices. Options under `search` must not affect its training.
+
+    For plans and time budgets it may have `search_passes(training_images, validation_images)`: the search's cost, as
+    the number of images that its whole network could classify meanwhile.
     """
 
     def choices(self, network: nn.Module, guide: Guide | None = None) -> Sequence[str]:

@@ -126,9 +126,10 @@ def test_a_costly_search_does_not_starve_the_reference(training_s, share):
 
 def test_time_is_left_for_a_small_candidate_behind_one_that_cannot_fit():
     small = Work(name="", epochs=5, files=2, training_s=100, other_s=10, disk_bytes=0)
-    huge, kept = replace(small, other_s=5000), budget.Budget(300)
+    huge, orphan = replace(small, name="huge", other_s=5000), replace(small, needs=("huge",))
+    kept = budget.Budget(300)
 
-    first = kept.allow([small, huge, small], kept.spent_s + 120, Recipe(epochs=5), 50_000, vital=False)
+    first = kept.allow([small, huge, orphan, small], kept.spent_s + 120, Recipe(epochs=5), 50_000, vital=False)
 
     assert (first.epochs, first.epoch_share) == (5, pytest.approx(0.5, rel=0.01))
 

@@ -34,7 +34,8 @@ def calibrate(
     if not probes:
         return Calibration({}, {}, {})
     session = open_session(_probed(model, probes).SerializeToString())
-    batch_size = max(1, _VALUES_PER_RUN // pixels[0].size)
+    most = max(1, _VALUES_PER_RUN // pixels[0].size)
+    batch_size = max(size for size in range(1, most + 1) if len(pixels) % size == 0)  # So that all sums have one shape.
     seen: dict[tuple[str, str], Any] = {}
     for at in range(0, len(pixels), batch_size):
         for probe, values in zip(probes, session.run(None, {"image": pixels[at : at + batch_size]}), strict=True):

@@ -30,7 +30,7 @@ def quantize(model: onnx.ModelProto, pixels: NDArray[np.float32], scheme: Int8Sc
     if layers and _cuts_patches(layers[0]):
         del constants[layers[0].input[1]]
     products = [node for node in layers if node.op_type == "MatMul"]
-    filtered = {node.input[0] for node in layers if node.op_type == "Conv"}
+    filtered = {node.input[0] for node in layers if len(node.input) > 2 and node.op_type == "Conv"}
     enough = pixels[: max(_LEAST_IMAGES, _MOST_VALUES // pixels[0].size)]
     tensors = set(_plan(model.graph, set(constants))[0].values())
     ranges, typical, means = calibrate(model, enough, tensors, {node.input[0] for node in products}, filtered)

@@ -43,18 +43,25 @@ def _conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Any:
+    stride, padding = _pair(stride), _pair(0 if padding == "valid" else padding)
     if _is_slow(input, weight, bias, stride, padding, dilation, groups):
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
         return _Depthwise.apply(input.to(dtype), weight.to(dtype), stride[0])
-    if padding in (0, (0, 0), "valid") and _is_thin_and_strided(weight, stride):
+    if padding == (0, 0) and _is_thin_and_strided(weight, stride):
         read = input.movedim(-3, -1)[..., :: stride[0], :: stride[1], :]  # This way the gradient stays channels-last.
         return torch.conv2d(read.movedim(-1, -3), weight, bias, groups=groups)
     return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
-def _is_thin_and_strided(weight: Tensor, stride: Any) -> bool:
-    is_strided = isinstance(stride, tuple) and max(stride) > 1
-    return is_strided and weight.shape[2:] == (1, 1) and weight.shape[1] < _VECTOR_CHANNELS
+def _pair(sizes: Any) -> Any:
+    """torch takes one number, or a sequence of one or two. The padding "same" stays as it is."""
+    if isinstance(sizes, int):
+        return sizes, sizes
+    return sizes if isinstance(sizes, str) else (sizes[0], sizes[-1])
+
+
+def _is_thin_and_strided(weight: Tensor, stride: Sequence[int]) -> bool:
+    return max(stride) > 1 and weight.shape[2:] == (1, 1) and weight.shape[1] < _VECTOR_CHANNELS
 
 
 def _is_slow(x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:
