@@ -187,7 +187,7 @@ def test_each_variant_gets_statistics_of_its_own_whatever_was_extracted_before(n
     variant = AdaptiveDepth().extract(network, "TFT", trainer).network
 
     assert support.same_state(variant, alone)
-    inputs = torch.cat([variant.conv1(batch) for batch in trainer.batches.sample(64)])
+    inputs = torch.cat([variant.conv1(batch) for batch in trainer.batches.as_trained(64)])
     torch.testing.assert_close(variant.bn1.running_mean, inputs.mean((0, 2, 3)))
     published = AdaptiveDepth(reestimate_norms=False).extract(network, "TFT", trainer).network
     assert support.same_state(published, network.extract("TFT"))

@@ -59,6 +59,16 @@ def test_a_thin_strided_shortcut_gets_the_true_gradients(tmp_path, channels, qua
     torch.testing.assert_close(ours, true, rtol=1e-3, atol=1e-5)
 
 
+def test_fresh_statistics_are_those_of_the_images_as_training_shows_them(tmp_path):
+    trainer, norm = support.trainer(tmp_path, max_images=512, shift_px=8), nn.BatchNorm2d(1)
+    shown = torch.cat([images for images, _ in trainer.batches.epoch(1)]).mean()
+    assert torch.cat(list(trainer.batches.sample(512))).mean() - shown > 0.1
+
+    reestimate_norms(norm, trainer)
+
+    assert norm.running_mean.item() == pytest.approx(shown.item(), abs=0.03)
+
+
 def test_a_damaged_checkpoint_is_named_and_trained_again(tmp_path, caplog):
     whole = train(support.trainer(tmp_path))
     (checkpoint,) = tmp_path.iterdir()

@@ -27,9 +27,9 @@ class _Sample:
 
     def __init__(self, trainer: Trainer, size: Size, count: int) -> None:
         self.size = size
-        self._batches = [resized(batch, size) for batch in trainer.batches.sample(count)]
+        self._batches = [resized(batch, size) for batch in trainer.batches.as_trained(count)]
 
-    def sample(self, count: int) -> Iterator[Tensor]:
+    def as_trained(self, count: int) -> Iterator[Tensor]:
         return iter(self._batches)
 
 

@@ -65,6 +65,9 @@ class Batches:
 
     def epoch(self, index: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Shuffled, augmented and normalised batches, which depend only on the seed and `index`."""
+        return self._augmented(index, len(self))
+
+    def _augmented(self, index: int, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
         count, device = len(self._labels), self._labels.device
         rng = np.random.default_rng([self._seed, index])
         order = rng.permutation(count)
@@ -74,7 +77,7 @@ class Batches:
         flips = (turns % 2 == 1) & self._flip
         mirrored = torch.from_numpy(flips).to(device).view(-1, 1, 1, 1)
         placed_order = torch.from_numpy(order).to(device)
-        for start in range(0, min(len(self), count // self._batch_size) * self._batch_size, self._batch_size):
+        for start in range(0, min(steps, count // self._batch_size) * self._batch_size, self._batch_size):
             step = slice(start, start + self._batch_size)
             rows, placed_rows = order[step][self.share], placed_order[step][self.share]
             if self._zoom:
@@ -90,6 +93,10 @@ class Batches:
         """Normalised batches of about `count` images in all, not augmented, and the same every time."""
         for step in range(min(len(self._rows) // self._batch_size, max(1, count // self._batch_size))):
             yield self._normalised(self._read(np.arange(self._batch_size) + step * self._batch_size))
+
+    def as_trained(self, count: int) -> Iterator[Tensor]:
+        """The same, but augmented."""
+        return (images for images, _ in self._augmented(0, max(1, count // self._batch_size)))
 
     def pixels(self, count: int) -> Tensor:
         """Images as an exported file takes them: N x C x H x W, from 0 to 1, on the CPU."""
@@ -147,4 +154,4 @@ class NoImages(Batches):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise MethodError("This method needs training images. Give --data that has a train split.")
 
-    __len__ = epoch = sample = pixels = _refuse
+    __len__ = epoch = sample = as_trained = pixels = _refuse

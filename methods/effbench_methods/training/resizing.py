@@ -31,6 +31,9 @@ class ResizedBatches(Batches):
     def sample(self, count: int) -> Iterator[Tensor]:
         return map(self._resized, self._batches.sample(count))
 
+    def as_trained(self, count: int) -> Iterator[Tensor]:
+        return map(self._resized, self._batches.as_trained(count))
+
     def pixels(self, count: int) -> Tensor:
         return resized(self._batches.pixels(count), self._size)
 
