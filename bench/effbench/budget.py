@@ -42,18 +42,12 @@ class Budget:
     def allow(
         self, queue: Sequence[Work], deadline_s: float, recipe: Recipe, images: int, vital: bool
     ) -> AllowanceRecord:
-        """For the first of the queue. It leaves time for each later one that fits beside those before it."""
+        """For the first of the queue, leaving time for the others."""
         work, images = queue[0], min(images, recipe.max_images or images)
         nominal = recipe.epochs * recipe.epoch_share
         least = min(nominal, _LEAST_STEPS * recipe.batch_size / images if images else 1)
         needed = least / nominal if work.epochs else 0
-        sharing, passed_over = [work], set[str]()
-        for later in queue[1:]:
-            if passed_over.isdisjoint(later.needs) and self._scale([*sharing, later], deadline_s) >= needed:
-                sharing.append(later)
-            else:
-                passed_over.add(later.name)
-        scale = self._scale(sharing, deadline_s)
+        scale = self._scale(self._sharing(queue, deadline_s, needed), deadline_s)
         has_room = vital or scale >= needed
         if not (has_room and work.epochs):
             epochs = recipe.epochs if has_room else None
@@ -63,6 +57,16 @@ class Budget:
             scale = max(scale, needed, min(1, assured, self._scale([work], self.deadline_s(1))))
         epochs = max(math.ceil(nominal * scale), min(recipe.epochs, _LEAST_EPOCHS))
         return AllowanceRecord(epochs=epochs, epoch_share=nominal * scale / epochs, spent_s=self.spent_s)
+
+    def _sharing(self, queue: Sequence[Work], deadline_s: float, least_scale: float) -> list[Work]:
+        """The first of the queue, and each later one that fits beside those before it."""
+        sharing, passed_over = [queue[0]], set[str]()
+        for later in queue[1:]:
+            if passed_over.isdisjoint(later.needs) and self._scale([*sharing, later], deadline_s) >= least_scale:
+                sharing.append(later)
+            else:
+                passed_over.add(later.name)
+        return sharing
 
     def _scale(self, queue: Sequence[Work], deadline_s: float) -> float:
         correction = self._true_other_s / self._forecast_other_s if self._forecast_other_s else 1

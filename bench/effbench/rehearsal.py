@@ -32,6 +32,7 @@ _PASSES_IN_A_STEP = 3  # A backward pass costs two forward ones.
 _USUAL_IMAGES = 10_000  # For methods that make their own.
 _EXPORT_S, _EXPORT_S_PER_MB = 0.1, 0.05
 _EXPORT_IMAGES = 2000  # The forward passes with which a variant's statistics and ranges are found.
+_USUAL_SCORES = 60  # Of a search that does not state its cost.
 _TABLE_S = 15
 _TIMING_S, _TIMED_CALLS, _METERING_S = 0.6, 60, 1.5
 
@@ -93,10 +94,9 @@ class Rehearsal:
         if timed:
             with machine_lock(False):
                 training_s, other_s = self._training_s(lesson)
-                if search_passes := getattr(lesson.method, "search_passes", None):
+                if self._task.search_inputs(candidate):
                     image_s = self._forward_s(network)  # A supernet has little in common with the starting network.
-                    other_s += search_passes(self.training_images, self._validation_images) * image_s
-                    other_s += len(self._task.stations) * len(self._task.conditions) * _TABLE_S
+                    other_s += self._search_s(lesson, image_s)
                 else:
                     image_s = self._image_s
                 other_s += self._other_s(variants, files, size_bytes, image_s)
@@ -141,6 +141,11 @@ class Rehearsal:
         with tempfile.TemporaryDirectory() as scratch, suppress(_EnoughError, VariantError), explaining_memory():
             replace(lesson, checkpoint=Path(scratch, "rehearsal.pt")).fit(noise, on_step=on_step)
         return stamps_s, steps
+
+    def _search_s(self, lesson: Lesson, image_s: float) -> float:
+        search_passes = getattr(lesson.method, "search_passes", lambda _, validation: _USUAL_SCORES * validation)
+        passes: float = search_passes(self.training_images, self._validation_images)
+        return passes * image_s + len(self._task.stations) * len(self._task.conditions) * _TABLE_S
 
     def _other_s(self, variants: int, files: int, size_bytes: int, image_s: float) -> float:
         task = self._task

@@ -11,6 +11,7 @@ from effbench import budget, rehearsal, shortlist
 from effbench.planning import Work
 from effbench.shortlist import Known, Prospect
 from effbench_devices.statistics import Estimate
+from effbench_methods.once_for_all import OnceForAll
 from effbench_methods.plain import Recipe
 from tests.bench.support import bench
 
@@ -62,6 +63,21 @@ def test_synthesis_is_forecast_apart_from_the_epochs(tiny, tmp_path, monkeypatch
     work = effbench.run("mine.toml", dry_run=True, epochs=2, **tiny).work[1]
 
     assert (work.training_s, work.other_s) == (60, pytest.approx(1000, abs=5))
+
+
+@pytest.mark.parametrize("states_its_cost", [True, False])
+def test_a_search_is_forecast_with_its_scores_and_a_table_for_each_condition(tiny, monkeypatch, states_its_cost):
+    if not states_its_cost:
+        monkeypatch.delattr(OnceForAll, "search_passes")
+    monkeypatch.setattr(rehearsal.Rehearsal, "_training_s", lambda *_: (0, 0))
+    monkeypatch.setattr(rehearsal.Rehearsal, "_other_s", lambda *_: 0)
+
+    def search_s(image_s, **options):
+        monkeypatch.setattr(rehearsal.Rehearsal, "_forward_s", lambda *_: image_s)
+        return effbench.run("once-for-all", dry_run=True, **tiny | options).work[1].other_s
+
+    assert search_s(0, batch=[1, 2]) == 2 * search_s(0) > 0
+    assert search_s(1) > search_s(0) + 100
 
 
 def test_repeats_that_are_added_to_a_finished_run_are_in_its_plan(tiny):

@@ -10,6 +10,7 @@ from onnxruntime import quantization
 
 import effbench
 from effbench.data import open_dataset
+from effbench_devices.worker.runtimes import CPU, Setup, try_out
 from effbench_methods.adaptive_depth import AdaptiveDepth
 from effbench_methods.backbones.weights import load_pretrained
 from effbench_methods.export import CALIBRATION_IMAGES, Exporter
@@ -20,7 +21,7 @@ from tests.methods import support
 
 # Files are scored by the names of their classes, and plain numbers stand for any.
 CIFAR = replace(support.CIFAR, classes=tuple("0123456789"))
-SATURATES = not torch.cpu._is_vnni_supported()  # Then both quantizers keep their weights to 7 bits.
+SATURATES = try_out(Setup(CPU, {}, 0, 1))["int8_saturates"]  # Then both quantizers keep their weights to 7 bits.
 INT8 = FileFormat(precision="int8", int8_scheme="u8s7" if SATURATES else "u8s8")
 
 

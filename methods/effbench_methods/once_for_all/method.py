@@ -19,7 +19,6 @@ from effbench_methods.once_for_all.supernet import Supernet
 from effbench_methods.training.loop import Trainer
 
 _CALIBRATION_IMAGES = 2048
-_PASSES_PER_SAMPLE = 1.0  # Each is scored at about three resolutions, and costs a third of the largest subnet.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +60,10 @@ class OnceForAll:
             schedules.train(supernet, schedules.plan(self.schedule, phases, supernet.pretrained), trainer)
 
     def search_passes(self, training_images: int, validation_images: int) -> float:
+        """A sample is scored at about three resolutions, each of which costs a third of the largest subnet."""
         search = self.search
         images = min(search.calibration_images, training_images) + min(search.validation_images, validation_images)
-        return _PASSES_PER_SAMPLE * search.samples * images
+        return search.samples * images
 
     def choices(self, network: nn.Module, guide: Guide | None = None) -> list[str]:
         supernet = cast(Supernet, network)
