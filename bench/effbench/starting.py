@@ -169,7 +169,7 @@ def find_start(
         std=channel_values(std, "--std", shape.channels),
         trained=trained,
         new_head=new_head,
-        training_defaults=_training_defaults(model, found) | ({"tune_reference": True} if new_head else {}),
+        training_defaults=_training_defaults(model, found, dataset, new_head),
         notes=tuple(notes),
     )
 
@@ -197,8 +197,11 @@ def _bare_spec(shape: Shape, classes: tuple[str, ...]) -> ImageSpec:
     return ImageSpec(**shape._asdict(), classes=numbers, mean=(0.0,), std=(1.0,))
 
 
-def _training_defaults(model: str, found: Findings) -> dict[str, Any]:
-    """The usual rates are for small networks with batch norm. AdamW is safe for any other."""
+def _training_defaults(model: str, found: Findings, dataset: Dataset | None, new_head: bool) -> dict[str, Any]:
+    defaults: dict[str, Any] = {"tune_reference": True} if new_head else {}
+    if dataset and dataset.usual_size.channels < found.channels:
+        defaults["flip"] = False  # The training would take these grey images for colour ones.
+    # The usual rates are for small networks with batch norm. AdamW is safe for any other.
     if found.class_count is not None and not backbones.is_built_in(model):
-        return dict(_FINE_TUNING)
-    return {} if found.has_batch_norm else {"adam_rate": _ADAM_RATE}
+        return defaults | _FINE_TUNING
+    return defaults if found.has_batch_norm else defaults | {"adam_rate": _ADAM_RATE}

@@ -225,6 +225,17 @@ def test_the_model_is_chosen_to_suit_the_images_and_named(tmp_path):
     assert not network_of(large).trained
 
 
+@pytest.mark.parametrize(("channels", "flip"), [(1, False), (3, None)])
+def test_grey_images_are_not_mirrored_even_for_a_network_that_takes_colour(tmp_path, channels, flip):
+    pictures = np.random.default_rng(0).integers(256, size=(40, 32, 32, channels), dtype=np.uint8)
+    write_parquet(tmp_path / "letters" / "train.parquet", pictures, [0, 1] * 20, ["b", "d"])
+    torch.save(support.fresh(spec=support.CIFAR).network.state_dict(), tmp_path / "w.pt")
+
+    start = start_of(data=tmp_path / "letters", weights=tmp_path / "w.pt", mean=0.3, std=0.3)
+
+    assert (start.shape.channels, Recipe(epochs=1, **start.training_defaults).flip) == (3, flip)
+
+
 @pytest.mark.parametrize("model", ["nets:Net", "nets:fixed", "nets:seeded", "./nets.py:Net"])
 def test_a_factory_gives_a_network_for_the_classes_to_train_from_the_start(own_code, model):
     start = start_of(model)
