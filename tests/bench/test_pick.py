@@ -278,6 +278,7 @@ def test_on_a_gpu_energy_is_metered_again_and_the_code_has_the_measured_options(
 
     assert result.figures["energy_mj"] != before.table["energy_mj"][0]
     assert all(text in result.code for text in ("'trt_dla_core': 1", "'trt_cuda_graph_enable': True", CUDA))
+    assert result.code.index("ort.preload_dlls()") < result.code.index("InferenceSession")
     assert scores_shape(result.code) == ["1", "10"]
     assert (
         "no such meter" in bench("pick", "out", "--device", "orin.toml", "--max-energy", "1J", "--meter", "none").stderr

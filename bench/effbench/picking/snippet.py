@@ -61,7 +61,7 @@ def _onnx(point: Point, setting: Setting, path: Path, provider: str, asked: Mapp
     used, options = point.provider_options, dict(asked)
     ends = _ends(point, setting.condition)
     providers: list[tuple[str, dict[str, Any]]] = [(provider, options)]
-    gpu = 0
+    gpu, preload = 0, []
     if provider in (CUDA, TENSORRT):
         gpu = options["device_id"] = int(used.get("device_id", 0))
         # TensorRT reports its switches as 1 and 0, and takes them as True and False.
@@ -70,10 +70,12 @@ def _onnx(point: Point, setting: Setting, path: Path, provider: str, asked: Mapp
             switches = {name: on and name not in _GRAPHS for name, on in switches.items()}
         options |= {name: int(on) if provider == CUDA else on for name, on in switches.items()}
         providers += [(CUDA, {"device_id": gpu})] * (provider == TENSORRT)
+        preload = ["if hasattr(ort, 'preload_dlls'): ort.preload_dlls()  # Finds the CUDA libraries from pip."]
     lines = [
         "import os",
         "os.environ['ORT_DISABLE_TELEMETRY'] = '1'",
         "import numpy as np, onnxruntime as ort",
+        *preload,
         "options = ort.SessionOptions()",
         f"options.intra_op_num_threads = {setting.condition.threads}",
         f"session = ort.InferenceSession({str(path)!r}, options, providers={providers!r})",
