@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Many tests compare two trainings bit for bit, which no GPU promises.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("EFFBENCH_TEST_GPU", "")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests themselves run side by side.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

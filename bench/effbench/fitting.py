@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch import OutOfMemoryError, device, nn
+from torch import OutOfMemoryError, cuda, device, nn
 
 from effbench.errors import InputError
 from effbench.suites import Candidate
@@ -19,7 +19,7 @@ from effbench_methods.plain import Recipe
 from effbench_methods.training.batches import Batches
 from effbench_methods.training.hardware import Hardware
 from effbench_methods.training.loop import Trainer, seeded
-from effbench_methods.training.resizing import AtOwnSize, ResizedBatches
+from effbench_methods.training.resizing import ResizedBatches
 
 MakeBatches = Callable[[Recipe, device], Batches]
 
@@ -75,9 +75,8 @@ class Lesson:
     def fit(self, make_batches: MakeBatches, **hooks: Any) -> Fitted:
         """Train, going on from the checkpoint. `hooks` are the Trainer's `on_step` and `team`."""
         network, hardware = self.build(), Hardware.best(self.recipe.bfloat16)
-        batches, teacher = make_batches(self.recipe, hardware.device), self.teacher
+        batches = make_batches(self.recipe, hardware.device)
         if self.source.resolution:
-            teacher = teacher and AtOwnSize(teacher, (batches.spec.height, batches.spec.width))
             batches = ResizedBatches(batches, self.source.resolution)
         trainer = Trainer(
             batches=batches,
@@ -85,8 +84,9 @@ class Lesson:
             hardware=hardware,
             checkpoint=self.checkpoint,
             fine_tuning=self.source.trained,
-            teacher=teacher,
+            teacher=self.teacher,
             **hooks,
         )
         self.method.fit(network, trainer)
+        cuda.empty_cache()  # The workers that measure need the GPU's memory now.
         return Fitted(method=self.method, network=network, trainer=trainer, resolution=self.source.resolution)

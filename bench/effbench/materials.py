@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import torch
@@ -78,14 +76,12 @@ class Materials:
 
     def _adapt(self, network: nn.Module, recipe: Recipe, progress: Progress) -> None:
         """Once for all candidates that see the same images, whatever their rates and epochs."""
-        seen = Recipe(epochs=1, batch_size=32, shift_px=0, flip=False)
-        seen = replace(seen, max_images=recipe.max_images, bfloat16=recipe.bfloat16, seed=recipe.seed)
+        seen = Recipe(epochs=1, batch_size=32, max_images=recipe.max_images, bfloat16=recipe.bfloat16, seed=recipe.seed)
         if seen not in self._adapted:
             hardware = Hardware.best(seen.bfloat16)
             count = max(_HEAD_IMAGES, _HEAD_IMAGES_PER_CLASS * len(self.spec.classes))
             with progress.stage("Fitting the new head"):
-                batches = islice(self.batches(seen, hardware.device).epoch(0), count // seen.batch_size)
-                transfer.adapt(network, self.spec, batches, hardware)
+                transfer.adapt(network, self.spec, self.batches(seen, hardware.device).labelled(count), hardware)
             self._adapted[seen] = {key: value.clone() for key, value in network.state_dict().items()}
         network.load_state_dict(self._adapted[seen])
 

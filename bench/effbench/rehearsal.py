@@ -23,6 +23,7 @@ from effbench_devices.worker.lock import machine_lock
 from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.plain import Recipe
 from effbench_methods.training.batches import Batches
+from effbench_methods.training.step import STEPS_BEFORE_CAPTURE
 
 _LEAST_STEPS, _MOST_STEPS, _ENOUGH_S = 3, 10, 0.3
 _STEADY_STEP_S = 1.0  # What the first steps spend on setting up hardly shows in a longer one.
@@ -39,6 +40,11 @@ _TIMING_S, _TIMED_CALLS, _METERING_S = 0.6, 60, 1.5
 
 class _EnoughError(Exception):
     pass
+
+
+def _unsteady_steps() -> int:
+    """Beside the first. A GPU has its speed only once it replays a graph."""
+    return STEPS_BEFORE_CAPTURE if torch.cuda.is_initialized() else 0
 
 
 class Rehearsal:
@@ -96,7 +102,7 @@ class Rehearsal:
                 training_s, other_s = self._training_s(lesson)
                 if self._task.search_inputs(candidate):
                     image_s = self._forward_s(network)  # A supernet has little in common with the starting network.
-                    other_s += self._search_s(lesson, image_s)
+                    other_s += self._search_s(lesson, network, image_s)
                 else:
                     image_s = self._image_s
                 other_s += self._other_s(variants, files, size_bytes, image_s)
@@ -116,7 +122,8 @@ class Rehearsal:
         stamps_s, steps = self._first_steps(lesson, _MOST_STEPS)
         if not stamps_s:
             return 0.0, time.perf_counter() - started_s
-        step_s = statistics.median([after - before for before, after in pairwise(stamps_s)] or [0])
+        steady_s = stamps_s[min(_unsteady_steps(), max(0, len(stamps_s) - 2)) :]
+        step_s = statistics.median([after - before for before, after in pairwise(steady_s)] or [0])
         doubled = replace(lesson, recipe=replace(lesson.recipe, epochs=2 * lesson.recipe.epochs))
         growing = min(steps, max(0, self._first_steps(doubled, 1)[1] - steps))
         return growing * step_s, (steps - growing) * step_s + max(0, stamps_s[0] - started_s - step_s)
@@ -132,8 +139,9 @@ class Rehearsal:
             if torch.cuda.is_initialized():  # A step only queues its work.
                 torch.cuda.synchronize()
             stamps_s.append(time.perf_counter())
-            enough_s = _ENOUGH_S if len(stamps_s) >= _LEAST_STEPS else _STEADY_STEP_S
-            if len(stamps_s) == most or stamps_s[-1] - stamps_s[0] > enough_s:
+            steady_s = stamps_s[_unsteady_steps() :]
+            enough_s = _ENOUGH_S if len(steady_s) >= _LEAST_STEPS else _STEADY_STEP_S
+            if len(stamps_s) == most or (steady_s and steady_s[-1] - steady_s[0] > enough_s):
                 raise _EnoughError
 
         noise = partial(self._noise, counting=most == 1)
@@ -142,7 +150,9 @@ class Rehearsal:
             replace(lesson, checkpoint=Path(scratch, "rehearsal.pt")).fit(noise, on_step=on_step)
         return stamps_s, steps
 
-    def _search_s(self, lesson: Lesson, image_s: float) -> float:
+    def _search_s(self, lesson: Lesson, network: torch.nn.Module, image_s: float) -> float:
+        if torch.cuda.is_initialized():  # The search scores where the training runs.
+            image_s = self._forward_s(network, "cuda")
         search_passes = getattr(lesson.method, "search_passes", lambda _, validation: _USUAL_SCORES * validation)
         passes: float = search_passes(self.training_images, self._validation_images)
         return passes * image_s + len(self._task.stations) * len(self._task.conditions) * _TABLE_S
@@ -165,16 +175,16 @@ class Rehearsal:
     def _image_s(self) -> float:
         return self._forward_s(self._materials.network(Recipe(epochs=0)).network)
 
-    def _forward_s(self, network: torch.nn.Module) -> float:
-        """For one image, on this machine's processor."""
+    def _forward_s(self, network: torch.nn.Module, device: str = "cpu") -> float:
+        """For one image."""
         shape = self._task.shape
         count = max(2, min(64, 200_000 // (shape.height * shape.width)))
-        network.eval()
-        images, times_s = self._materials.noise(count).contiguous(memory_format=torch.channels_last), []
+        network.to(device).eval()
+        images, times_s = self._materials.noise(count).to(device, memory_format=torch.channels_last), []
         for _ in range(3):
             started_s = time.perf_counter()
             with torch.no_grad():
-                network(images)
+                network(images).cpu()  # The copy waits for a GPU.
             times_s.append(time.perf_counter() - started_s)
         return min(times_s) / count
 

@@ -222,6 +222,18 @@ def test_one_shot_prunes_trained_weights_before_the_first_step_and_needs_no_trai
     assert variant.facts["pruning"]["pruned_of_prunable_pct"] == 50
 
 
+def test_channels_that_were_chosen_at_once_are_not_chosen_again(tmp_path, monkeypatch):
+    method = Pruning(rule="snip", granularity="channels", sparsity=0.3, channel_multiple=4)
+    first, again = (method.build(support.fresh()) for _ in range(2))
+    method.fit(first, support.trainer(tmp_path))
+    monkeypatch.setattr(Passes, "__call__", lambda *_: pytest.fail("gradients were found again"))
+
+    method.fit(again, support.trainer(tmp_path))
+
+    assert support.same_state(first, again)
+    assert not first.mask.all()
+
+
 def test_two_of_four_holds_along_the_input_channels(tmp_path):
     _, variant, _ = fitted(Pruning(granularity="2:4"), tmp_path)
 

@@ -1,4 +1,6 @@
+import random
 import shutil
+import warnings
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +13,14 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
+from effbench.fitting import Lesson
 from effbench_methods.backbones.resnet import PaddedShortcut
+from effbench_methods.dense import Dense
 from effbench_methods.errors import MethodError, VariantError
 from effbench_methods.plain import ImageSpec, Recipe
 from effbench_methods.quantization.layers import QuantizedLayer
 from effbench_methods.training.batches import Batches
+from effbench_methods.training.host import HostWatch
 from effbench_methods.training.loop import rate_factor, seeded
 from effbench_methods.training.norms import reestimate_norms
 from effbench_methods.training.objective import Objective
@@ -67,6 +72,56 @@ def test_fresh_statistics_are_those_of_the_images_as_training_shows_them(tmp_pat
     reestimate_norms(norm, trainer)
 
     assert norm.running_mean.item() == pytest.approx(shown.item(), abs=0.03)
+
+
+@given(count=st.integers(1, 100), images=st.integers(1, 100))
+def test_labelled_batches_hold_each_image_once_with_its_label(count, images):
+    labels = np.arange(images)
+    spec = ImageSpec(channels=1, height=1, width=1, classes=("a", "b"), mean=(0.0,), std=(1 / 255,))
+    pixels, recipe = labels.astype(np.uint8).reshape(-1, 1, 1, 1), Recipe(epochs=1, batch_size=32)
+
+    batches = Batches(pixels, labels, spec, recipe, torch.device("cpu")).labelled(count)
+
+    values, seen = (torch.cat(parts).flatten().round().long().tolist() for parts in zip(*batches, strict=True))
+    assert values == seen
+    assert len(set(seen)) == len(seen) == min(count, images)
+
+
+def test_the_teacher_of_a_network_for_smaller_images_sees_the_originals(tmp_path):
+    trainer, teacher, source = support.trainer(tmp_path, teacher_share=0.5), support.fresh().network, support.fresh()
+    taught, learned = [], []
+    teacher.register_forward_pre_hook(lambda _, inputs: taught.append(inputs[0]))
+    source.network.register_forward_pre_hook(lambda _, inputs: learned.append(inputs[0].shape[2:]))
+    source = replace(source, resolution=(20, 20))
+    lesson = Lesson(
+        method=Dense(), recipe=trainer.recipe, source=source, teacher=teacher, checkpoint=trainer.checkpoint
+    )
+
+    lesson.fit(lambda *_: trainer.batches)
+
+    assert torch.equal(torch.cat(taught), torch.cat([images for images, _ in trainer.batches.epoch(0)]))
+    assert set(learned) == {(20, 20)}
+
+
+@pytest.mark.parametrize(
+    ("step", "takes_part"),
+    [
+        (lambda: torch.ones(2).sum(), False),
+        (lambda: warnings.warn("something else", stacklevel=1), False),
+        (lambda: warnings.warn("called a synchronizing CUDA operation (Triggered internally)", stacklevel=1), True),
+        (random.random, True),
+        (np.random.rand, True),
+        (lambda: torch.rand(1), True),
+    ],
+)
+def test_a_step_that_needs_the_processor_is_not_fit_for_a_cuda_graph(monkeypatch, step, takes_part):
+    modes, watch = [], HostWatch()
+    monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
+    for work in (step, lambda: None):
+        with watch.watching():
+            work()
+    assert (watch.took_part, modes) == (takes_part, ["warn", 0, "warn", 0])
 
 
 def test_a_damaged_checkpoint_is_named_and_trained_again(tmp_path, caplog):

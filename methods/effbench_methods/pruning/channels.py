@@ -3,6 +3,7 @@
 import math
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 from torch import nn
@@ -62,7 +63,7 @@ class FewerChannels:
         schedule = Schedule.of(self.rule, self.sparsity, trainer)
         objective = ChannelPruning(network, trainer.recipe, schedule, allocator, self.remove_blocks)
         if schedule.ramp_steps == 0:
-            objective.prune_at_once(trainer)
+            trainer.once("mask", network, partial(objective.prune_at_once, trainer))
         if schedule.moving_epochs:
             trainer.train(objective, until_epoch=schedule.moving_epochs)
             if schedule.moving_epochs * schedule.epoch_steps == schedule.ramp_steps:

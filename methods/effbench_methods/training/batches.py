@@ -1,5 +1,6 @@
 """Training images, kept as bytes on the training device or read from disk, and augmented a batch at a time."""
 
+import math
 import mmap
 from collections.abc import Iterator
 from typing import Any, NoReturn, Protocol
@@ -24,7 +25,8 @@ class Epochs(Protocol):
 
     def __len__(self) -> int: ...
 
-    def epoch(self, index: int) -> Iterator[tuple[Tensor, Tensor]]: ...
+    def epoch(self, index: int) -> Iterator[tuple[Tensor, ...]]:
+        """Images and labels, and then a teacher's images if those are others."""
 
 
 class Batches:
@@ -88,6 +90,16 @@ class Batches:
                 if self._flip:
                     images = torch.where(mirrored[placed_rows], images.flip(2), images)
             yield self._normalised(images), self._labels[placed_rows]
+
+    def for_teaching(self) -> Epochs:
+        """The epochs of a training that has a teacher."""
+        return self
+
+    def labelled(self, count: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Up to `count` normalised images with their labels, not augmented. None is dropped to even out the batches."""
+        rows = np.arange(min(count, len(self._rows)))
+        for part in np.array_split(rows, math.ceil(len(rows) / self._batch_size)):
+            yield self._normalised(self._read(part)), self._labels[part]
 
     def sample(self, count: int) -> Iterator[Tensor]:
         """Normalised batches of about `count` images in all, not augmented, and the same every time."""
@@ -154,4 +166,4 @@ class NoImages(Batches):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise MethodError("This method needs training images. Give --data that has a train split.")
 
-    __len__ = epoch = sample = as_trained = pixels = _refuse
+    __len__ = epoch = labelled = sample = as_trained = pixels = _refuse

@@ -47,17 +47,18 @@ class Trainer:
         """
         network, first_epoch = objective.network, len(self.history)
         checkpoint = self.checkpoint.with_suffix(f".{first_epoch}.pt") if first_epoch else self.checkpoint
-        batches, team = self.batches if batches is None else batches, self.team
-        is_first_rank = team is None or team.rank == 0
+        team, teacher = self.team, self._placed_teacher()
+        if batches is None:
+            batches = self.batches if teacher is None else self.batches.for_teaching()
         with self.hardware.holding(network):
             optimisers = objective.optimisers()
             for optimiser in optimisers:
                 for group in optimiser.param_groups:
                     group["peak_lr"] = group["lr"] * (self.recipe.fine_tune_share if self.fine_tuning else 1)
-            state = checkpoints.read(checkpoint) if is_first_rank else None
+            state = checkpoints.read(checkpoint) if self._is_first_rank else None
             if state := team.shared(state) if team else state:
                 self.history = checkpoints.restore(state, network, optimisers)
-            passes = (TeamPasses if team else passes_for)(objective, self.hardware, self._placed_teacher())
+            passes = (TeamPasses if team else passes_for)(objective, self.hardware, teacher)
             for epoch in range(len(self.history), self.recipe.epochs if until_epoch is None else until_epoch):
                 started_s = time.perf_counter()
                 with seeded(self.recipe.seed, epoch + 1):
@@ -67,9 +68,23 @@ class Trainer:
                 if not math.isfinite(loss):
                     raise VariantError(f"Training diverged in epoch {epoch + 1}. Lower the learning rate.")
                 self.history.append({"loss": loss, "time_s": time.perf_counter() - started_s, **objective.end_epoch()})
-                if is_first_rank:
+                if self._is_first_rank:
                     checkpoints.save(checkpoint, network, optimisers, self.history)
             network.zero_grad()
+
+    def once(self, name: str, network: nn.Module, work: Callable[[], None]) -> None:
+        """Leave the network as `work` left it the first time, on every rank. A GPU repeats no gradient exactly."""
+        path, state = self.checkpoint.with_suffix(f".{name}.pt"), None
+        if self._is_first_rank and (state := checkpoints.read(path)) is None:
+            work()
+            checkpoints.write(path, state := {"network": network.state_dict()})
+        state = self.team.shared(state) if self.team else state
+        assert state
+        network.load_state_dict(state["network"])
+
+    @property
+    def _is_first_rank(self) -> bool:
+        return self.team is None or self.team.rank == 0
 
     def _placed_teacher(self) -> nn.Module | None:
         if self.teacher is None or not self.recipe.teacher_share:

@@ -1,13 +1,13 @@
 """Training a network whose input is smaller or larger than the run's images."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from effbench_methods.training.batches import Batches
+from effbench_methods.training.batches import Batches, Epochs
 
 
 def resized(images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -28,6 +28,12 @@ class ResizedBatches(Batches):
     def epoch(self, index: int) -> Iterator[tuple[Tensor, Tensor]]:
         return ((self._resized(images), labels) for images, labels in self._batches.epoch(index))
 
+    def for_teaching(self) -> Epochs:
+        return _WithOriginals(self._batches, self._resized)
+
+    def labelled(self, count: int) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((self._resized(images), labels) for images, labels in self._batches.labelled(count))
+
     def sample(self, count: int) -> Iterator[Tensor]:
         return map(self._resized, self._batches.sample(count))
 
@@ -41,13 +47,15 @@ class ResizedBatches(Batches):
         return resized(images, self._size).contiguous(memory_format=torch.channels_last)
 
 
-class AtOwnSize(nn.Module):
-    """Gives a teacher its images at the size that it was trained for."""
+@dataclass(frozen=True, slots=True)
+class _WithOriginals:
+    """A teacher gets the images at its own size. Shrunk and enlarged again, they can cost it over ten points."""
 
-    def __init__(self, network: nn.Module, size: tuple[int, int]) -> None:
-        super().__init__()
-        self.network, self._size = network, size
+    batches: Batches
+    resize: Callable[[Tensor], Tensor]
 
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.network(resized(images, self._size))
-        return logits
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def epoch(self, index: int) -> Iterator[tuple[Tensor, ...]]:
+        return ((self.resize(images), labels, images) for images, labels in self.batches.epoch(index))
