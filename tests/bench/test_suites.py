@@ -42,6 +42,15 @@ def test_a_papers_suite_fixes_its_experiment_and_its_figures_name_its_candidates
     assert all(any(variant.startswith(candidate.name) for candidate in suite.candidates) for variant in ours)
 
 
+@pytest.mark.parametrize(
+    ("name", "effort", "is_taught"),
+    [("once-for-all", "quick", True), ("all", "quick", True), ("paper-once-for-all", "paper", False)],
+)
+def test_the_reference_teaches_a_supernet_except_in_the_papers_recipe(name, effort, is_taught):
+    reference, *others = suites.resolve(name, effort, {}).candidates
+    assert {c.teacher == reference for c in others if c.method == "once-for-all"} == {is_taught}
+
+
 def test_lists_make_a_grid_unless_the_setting_takes_a_list(resolved):
     found = resolved("""
         [[candidates]]

@@ -4,7 +4,11 @@ Usage: python -m tests.benchmarks.once_for_all_accuracy EPOCHS [alone] [shrinkin
 """
 
 import sys
+import tempfile
 import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -40,20 +44,28 @@ def top1_pct(network, size):
     return 100 * np.mean(classes.argmax(1).numpy() == labels)
 
 
-def alone(folder, epochs):
+@cache
+def trained_alone(name, epochs):
+    """The network, and the size of its images."""
     space = Supernet("small", 1, 10).space()
-    for name in LANDMARKS:
-        genes = space.genes_of(name)
-        trainer = trainer_for(folder / f"{name}.pt", epochs, space.size(genes[0]))
-        with seeded(0):
-            network = chain({slot: module_of(block) for slot, block in space.blocks(genes).items()})
+    genes = space.genes_of(name)
+    with seeded(0):
+        network = chain({slot: module_of(block) for slot, block in space.blocks(genes).items()})
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = trainer_for(Path(folder, "alone.pt"), epochs, space.size(genes[0]))
         trainer.train(Objective(network, trainer.recipe))
-        reestimate_norms(network, trainer)
-        yield top1_pct(network, space.size(genes[0]))
+    reestimate_norms(network, trainer)
+    return network, space.size(genes[0])
 
 
-def shared(folder, epochs, schedule, **options):
-    method, trainer = OnceForAll(schedule=schedule, **options), trainer_for(folder / "supernet.pt", epochs)
+def alone(epochs):
+    return (top1_pct(*trained_alone(name, epochs)) for name in LANDMARKS)
+
+
+def shared(folder, epochs, schedule):
+    """Taught by the largest subnet trained alone, as in the suite."""
+    method, trainer = OnceForAll(schedule=schedule), trainer_for(folder / "supernet.pt", epochs)
+    trainer.teacher, trainer.recipe = trained_alone("largest", epochs)[0], replace(trainer.recipe, teacher_share=0.5)
     with seeded(0):
         supernet = Supernet("small", 1, 10)
     method.fit(supernet, trainer)
@@ -67,7 +79,7 @@ def main(epochs, *ways):
     for way in ways or ("alone", "shrinking", "sandwich", "random"):
         with scratch() as folder:
             started_s = time.process_time()
-            scores = list(alone(folder, int(epochs)) if way == "alone" else shared(folder, int(epochs), way))
+            scores = list(alone(int(epochs)) if way == "alone" else shared(folder, int(epochs), way))
             print(f"{way}: {np.round(scores, 2)} in {time.process_time() - started_s:.0f} CPU seconds", flush=True)
 
 

@@ -198,6 +198,18 @@ def test_every_schedule_trains_as_many_subnets_and_counts_its_steps_once(schedul
         assert np.array_equal(runs[:2], [supernet.space().largest, supernet.space().genes_of("smallest")])
 
 
+@pytest.mark.parametrize(("share", "by_reference", "by_first_phase"), [(0.5, 6, 0), (0, 0, 5)])
+def test_a_step_has_one_teacher(tmp_path, monkeypatch, share, by_reference, by_first_phase):
+    calls, forward, reference = [], Supernet.forward, support.fresh().network
+    reference.register_forward_pre_hook(lambda *_: calls.append("reference"))
+    monkeypatch.setattr(Supernet, "forward", lambda self, x: calls.append("first phase") or forward(self, x))
+    method, trainer = OnceForAll(), support.trainer(tmp_path, max_images=16, teacher_share=share)
+
+    method.fit(method.build(support.fresh()), replace(trainer, teacher=reference))
+
+    assert (calls.count("reference"), calls.count("first phase")) == (by_reference, by_first_phase)
+
+
 def test_a_trained_supernet_is_neither_sorted_nor_shrunk_again(tmp_path, monkeypatch):
     monkeypatch.setattr(schedules, "sort_channels", None)
     method, trainer = OnceForAll(), support.trainer(tmp_path, max_images=16)

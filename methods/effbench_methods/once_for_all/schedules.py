@@ -59,7 +59,8 @@ def train(supernet: Supernet, phases: Sequence[Phase], trainer: Trainer) -> None
     total_steps = sum(phase.epochs for phase in phases) * len(trainer.batches)
     teacher, history = None, list[dict[str, float]]()
     for index, phase in enumerate(phases):
-        if teacher is None and phase.name in list(PHASES)[1:]:
+        # After a short first phase the full network is worse than its subnets will be, so a finished teacher is better.
+        if teacher is None and not trainer.is_taught and phase.name in list(PHASES)[1:]:
             teacher = _frozen(supernet, trainer)
         if index and phase.name.startswith("width"):
             sort_channels(supernet, phases[index - 1].lowest(space))

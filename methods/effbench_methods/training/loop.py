@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import nn
@@ -83,13 +84,15 @@ class Trainer:
         network.load_state_dict(state["network"])
 
     @property
+    def is_taught(self) -> bool:
+        return self.teacher is not None and self.recipe.teacher_share > 0
+
+    @property
     def _is_first_rank(self) -> bool:
         return self.team is None or self.team.rank == 0
 
     def _placed_teacher(self) -> nn.Module | None:
-        if self.teacher is None or not self.recipe.teacher_share:
-            return None
-        return self.hardware.placed(deepcopy(self.teacher)).eval()
+        return self.hardware.placed(deepcopy(cast(nn.Module, self.teacher))).eval() if self.is_taught else None
 
     def _run_epoch(
         self, epoch: int, batches: Epochs, objective: Objective, passes: Passes, optimisers: list[Optimizer]
