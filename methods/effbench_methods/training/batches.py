@@ -103,8 +103,8 @@ class Batches:
 
     def sample(self, count: int) -> Iterator[Tensor]:
         """Normalised batches of about `count` images in all, not augmented, and the same every time."""
-        for step in range(min(len(self._rows) // self._batch_size, max(1, count // self._batch_size))):
-            yield self._normalised(self._read(np.arange(self._batch_size) + step * self._batch_size))
+        steps = max(1, min(count, len(self._rows)) // self._batch_size)
+        return (images for images, _ in self.labelled(steps * self._batch_size))
 
     def as_trained(self, count: int) -> Iterator[Tensor]:
         """The same, but augmented."""
