@@ -1,6 +1,6 @@
 """Subnets of the small space against the same architectures trained alone, on the packaged images.
 
-Usage: python -m tests.benchmarks.once_for_all_accuracy EPOCHS [alone] [shrinking] [sandwich] [random]
+Usage: python -m tests.benchmarks.once_for_all_accuracy EPOCHS [alone] [shrinking] [frozen] [sandwich] [random]
 """
 
 import sys
@@ -62,10 +62,12 @@ def alone(epochs):
     return (top1_pct(*trained_alone(name, epochs)) for name in LANDMARKS)
 
 
-def shared(folder, epochs, schedule):
-    """Taught by the largest subnet trained alone, as in the suite."""
-    method, trainer = OnceForAll(schedule=schedule), trainer_for(folder / "supernet.pt", epochs)
-    trainer.teacher, trainer.recipe = trained_alone("largest", epochs)[0], replace(trainer.recipe, teacher_share=0.5)
+def shared(folder, epochs, way):
+    """Taught by the largest subnet trained alone, as in the suite. `frozen` shrinks under its own first phase."""
+    method, trainer = OnceForAll(), trainer_for(folder / "supernet.pt", epochs)
+    if way != "frozen":
+        method, trainer.teacher = OnceForAll(schedule=way), trained_alone("largest", epochs)[0]
+        trainer.recipe = replace(trainer.recipe, teacher_share=0.5)
     with seeded(0):
         supernet = Supernet("small", 1, 10)
     method.fit(supernet, trainer)
